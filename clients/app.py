@@ -9,68 +9,22 @@ import numpy as np
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fl_ris import plugins, protocol
+from fl_ris import protocol
 from fl_ris.errors import InputError
-from fl_ris.settings import Dbm, Group, Metres, Settings, setting
+from fl_ris.settings import Settings
 
+from .node_config import NodeConfig
+from .own_client import forward
 from .trainer import Trainer
-
-
-class NodeConfig(Group):
-    """A node's `--node-config`, with dashes for underscores. Other keys are left to others."""
-
-    partition_id: int = setting(..., "The node's number.", ge=0)
-    num_partitions: int = setting(..., "The number of nodes.", ge=1)
-    data_dir: Path | None = setting(None, "Where this machine keeps the task's data set.")
-    threads: int | None = setting(None, "Threads for the gradients on this machine.", ge=1)
-    data_file: Path | None = setting(None, "An .npz with the node's own examples, x and y.")
-    distance_m: Metres | None = setting(None, "Of the node's devices from the RIS.")
-    power_dbm: Dbm | None = setting(None, "Of the node's devices.")
-
-    def hosted(self, devices: int) -> range:
-        node, nodes = self.partition_id, self.num_partitions
-        if not node < nodes <= devices:
-            raise InputError(f"partition {node} of {nodes} is impossible with {devices} devices")
-        return range(node * devices // nodes, (node + 1) * devices // nodes)
 
 
 class _ForwardingApp(ClientApp):
     """Hands every message to the user's own app if the run config names one as `client`."""
 
     def __call__(self, message: Message, context: Context) -> Message:
-        name = str(context.run_config.get("client", ""))
-        if not name:
-            return super().__call__(message, context)
-        options = {key: _scalar(text) for key, text in plugins.Name.parse(name).options}
-        run_config = {**context.run_config, **options, "client": ""}
-        inner = Context(
-            context.run_id, context.node_id, context.node_config, context.state, run_config
-        )
-        reply = _own_app(name, context.run_id)(message, inner)
-        context.state = inner.state
-        return reply
-
-
-def _scalar(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
-
-
-@lru_cache(maxsize=1)
-def _own_app(name: str, run_id: int) -> ClientApp:
-    return find_app(name)
-
-
-def find_app(name: str) -> ClientApp:
-    found = plugins.find("client", name)
-    if not isinstance(found, ClientApp):
-        raise InputError(
-            f"the client {plugins.short_name(name)} is a {type(found).__name__}; "
-            "expected a flwr.clientapp.ClientApp"
-        )
-    return found
+        if name := str(context.run_config.get("client", "")):
+            return forward(name, message, context)
+        return super().__call__(message, context)
 
 
 app = _ForwardingApp()
@@ -98,7 +52,7 @@ def train(message: Message, context: Context) -> Message:
     config: Any = message.content.config_records["config"]
     chosen = config.get(protocol.CHOSEN)
     devices = np.arange(hosted.start, hosted.stop) if chosen is None else np.array(chosen)
-    state = trainer.layout.flatten(protocol.unpack(message.content.array_records["arrays"]))
+    state = trainer.layout.state_of(protocol.unpack(message.content.array_records["arrays"]))
     reply = trainer.updates(state, devices, config[protocol.ROUND], config[protocol.LEARNING_RATE])
     return Message(reply.to_content(), reply_to=message)
 
@@ -113,8 +67,7 @@ def _node(message: Message, context: Context) -> tuple[NodeConfig, range, Traine
 
 @lru_cache(maxsize=10_000)
 def _config(text: str, items: tuple[tuple[str, Any], ...]) -> tuple[NodeConfig, range]:
-    values = {key.replace("-", "_"): value for key, value in items}
-    config = NodeConfig(**{k: v for k, v in values.items() if k in NodeConfig.model_fields})
+    config = NodeConfig.of(dict(items))
     return config, config.hosted(json.loads(text)["devices"])
 
 

@@ -1,65 +1,73 @@
 """The reference way to compute updates: one device after another, for any model."""
 
 import numpy as np
-import torch
 
-from fl_ris.arrays import Real
+from fl_ris.layout import Arrays, ModelState, changed
 from fl_ris.machine import in_threads
 from fl_ris.protocol import Reply
 from fl_ris.settings import Settings
-from fl_ris.tasks.base import seeded_torch
 from fl_ris.tasks.examples import Examples
+from fl_ris.tasks.generators import kept_generators, reseed
 from fl_ris.tasks.learner import Learner
 
 from .batches import Batches
 
 
 class DeviceLoop:
-    """An update is the sum of the local gradients: (w - w′) / lr, or the gradient for one step."""
+    """An update is (w - w′) / lr: the sum of the local gradients, or the gradient for one step."""
 
     def __init__(self, settings: Settings, train: Examples) -> None:
         self._settings, self._train = settings, train
-        self._learners: list[Learner] = []  # one for each thread
-        self._needs_seeds = settings.accelerator == "cuda"
+        self._learners = [Learner(settings)]  # one for each thread
 
-    def fill(
-        self, reply: Reply, state: Real, batches: Batches, round: int, lr: float, threads: int
-    ) -> None:
-        """Dropout draws from torch's global generator, so a model that draws gets one thread."""
-        settings, threads = self._settings, min(threads, len(batches))
-        self._learners += [Learner(settings) for _ in range(threads - len(self._learners))]
+    def add_threads(self, threads: int) -> None:
+        self._learners += [Learner(self._settings) for _ in range(threads - len(self._learners))]
+
+    def fill(self, reply: Reply, state: ModelState, batches: Batches, lr: float) -> None:
+        """On several threads, which is right only if nothing draws random numbers."""
+        threads, changes = min(len(self._learners), len(batches)), dict[int, Arrays]()
 
         def run_share(thread: int) -> None:
             for row in range(thread, len(batches), threads):
-                self._run(self._learners[thread], reply, row, state, batches, lr)
+                changes[row] = self._train_device(thread, reply, row, state, batches, lr)
 
-        if not self._needs_seeds:
-            before = torch.get_rng_state()
-            list(in_threads(run_share, range(threads), threads))
-            self._needs_seeds = not torch.equal(before, torch.get_rng_state())
-            torch.set_rng_state(before)
-        if self._needs_seeds:
-            for row, device in enumerate(batches.devices.tolist()):
-                key = (settings.seed, "dropout", round, device)
-                with seeded_torch(*key, accelerator=settings.accelerator):
-                    self._run(self._learners[0], reply, row, state, batches, lr)
+        list(in_threads(run_share, range(threads), threads))
+        _put_buffers(reply, state, changes)
 
-    def _run(
-        self, learner: Learner, reply: Reply, row: int, state: Real, batches: Batches, lr: float
+    def fill_seeded(
+        self, reply: Reply, state: ModelState, batches: Batches, lr: float, round: int
     ) -> None:
-        task, layout = learner.task, learner.layout
-        start, update = state[: layout.dimension], reply.vectors[row]
-        local = state
+        """On one thread, with the global generators seeded for each device."""
+        changes = {}
+        with kept_generators():
+            for row, device in enumerate(batches.devices.tolist()):
+                reseed(self._settings.seed, "dropout", round, device)
+                changes[row] = self._train_device(0, reply, row, state, batches, lr)
+        _put_buffers(reply, state, changes)
+
+    def _train_device(
+        self, thread: int, reply: Reply, row: int, start: ModelState, batches: Batches, lr: float
+    ) -> Arrays:
+        """Write one device's update and loss into the reply. Gives the buffers that it changed."""
+        learner, update, local = self._learners[thread], reply.vectors[row], start
+        decay, mu = learner.task.weight_decay, self._settings.proximal_mu
         for step, rows in enumerate(batches.rows[row, :, : batches.counts[row]]):
-            learner.load(local)
-            loss, gradient = task.gradient(learner.model, self._train.take(rows))
-            if step == 0:
-                reply.losses[row], update[:] = float(loss), gradient.cpu().numpy()
-            else:  # the penalty at the start is added to every path's updates by the caller
-                drift = local[: layout.dimension] - start
-                update += gradient.cpu().numpy() + self._settings.proximal_mu * drift
-                update += task.weight_decay * local[: layout.dimension]
-            if reply.buffers.size or self._settings.local_steps > 1:
-                local = learner.state()
-                local[: layout.dimension] = start - lr * (update + task.weight_decay * start)
-        np.subtract(local[layout.buffers], state[layout.buffers], out=reply.buffers[row])
+            if step > 0:
+                weights = start.weights - lr * (update + decay * start.weights)
+                local = ModelState(weights, local.buffers)
+            loss, gradient, after = learner.gradient(local, self._train.take(rows))
+            if step == 0:  # the caller adds the penalty at the start, for every path
+                reply.losses[row], update[:] = loss, gradient
+            else:
+                update += gradient + mu * (local.weights - start.weights)
+                update += decay * local.weights
+            if not np.array_equal(after.weights, local.weights):  # as Embedding's max_norm does
+                update += (local.weights - after.weights) / lr
+            local = after
+        return changed(start.buffers, local.buffers)
+
+
+def _put_buffers(reply: Reply, state: ModelState, changes: dict[int, Arrays]) -> None:
+    for name, before in state.buffers.items():
+        if any(name in change for change in changes.values()):
+            reply.buffers[name] = np.stack([changes[k].get(name, before) for k in sorted(changes)])

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fl_ris.arrays import Real
+from fl_ris.arrays import Index, Real
+from fl_ris.layout import ModelState
 from fl_ris.machine import in_threads
 from fl_ris.protocol import Reply
 from fl_ris.settings import Settings
+from fl_ris.tasks.base import Task, is_per_example
 from fl_ris.tasks.examples import Examples
+from fl_ris.tasks.generators import seeded
 from fl_ris.tasks.learner import Learner
 
 from .batches import Batches
@@ -22,20 +25,28 @@ _FLOATS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}  # of all layers' outputs; the
 
 
 class OnePass:
-    """Raises at construction unless the model provably treats each example on its own."""
+    """Raises at construction unless the model provably treats each example on its own.
 
-    def __init__(self, settings: Settings, train: Examples) -> None:
-        self._learner, self._train = Learner(settings), train
-        model, entries = self._learner.model, self._learner.layout.entries
-        self._places = {p: entries[n].place for n, p in model.named_parameters() if p.requires_grad}
-        model.requires_grad_(False)
-        self._forward, floats = tapped(model, self._learner.task.prepare(train.inputs[:1].clone()))
+    Only the model is shared. A task's `prepare` and `loss` see one device's batch at a time, as in
+    the loop, unless they are declared `per_example`.
+    """
+
+    def __init__(self, settings: Settings, train: Examples, threads: int) -> None:
+        self._learner, self._train, self._threads = Learner(settings), train, threads
+        task, model, places = self._learner.task, self._learner.model, self._learner.layout.places
+        if settings.local_steps > 1 or type(task).gradient is not Task.gradient:
+            raise ValueError("an update is not the gradient of the loss")
+        with seeded(settings.seed, "trace"):
+            example = task.prepare(train.take(np.zeros(2, np.int64)).inputs)[:1]
+        self._input_shape = example.shape[1:]
+        self._forward, floats = tapped(model, example)
         self._chunk_examples = _FLOATS_PER_CHUNK[settings.accelerator] // floats
+        self._places = {p: places[name] for name, p in model.named_parameters() if name in places}
+        for parameter in self._places:
+            parameter.requires_grad_(False)
 
-    def fill(
-        self, reply: Reply, state: Real, batches: Batches, round: int, lr: float, threads: int
-    ) -> None:
-        """The chunks do not depend on `threads`, so neither does any bit of the result."""
+    def fill(self, reply: Reply, state: ModelState, batches: Batches) -> None:
+        """The chunks do not depend on the threads, so neither does any bit of the result."""
         self._learner.load(state)
         most = max(self._chunk_examples // batches.rows.shape[2], 1)
         chunks = -(-len(batches) // most)
@@ -44,10 +55,32 @@ class OnePass:
         def run(part: slice) -> None:
             self._chunk(batches[part], reply.vectors[part], reply.losses[part])
 
-        list(in_threads(run, list(map(slice, bounds, bounds[1:])), threads))
+        list(in_threads(run, list(map(slice, bounds, bounds[1:])), self._threads))
+
+    def _prepared(self, inputs: Tensor, counts: Index) -> Tensor:
+        prepare, width = self._learner.task.prepare, len(inputs) // len(counts)
+        if is_per_example(prepare):
+            inputs = prepare(inputs)
+        else:
+            own = [prepare(x[:count]) for x, count in zip(inputs.split(width), counts, strict=True)]
+            if [len(x) for x in own] != counts.tolist():
+                raise ValueError("prepare changes the number of examples")
+            inputs = torch.cat([x if len(x) == width else _padded(x, width) for x in own])
+        if inputs.shape[1:] != self._input_shape:
+            raise ValueError("the proof was for inputs of another shape")
+        return inputs
+
+    def _device_losses(self, outputs: Tensor, targets: Tensor, counts: Index) -> Tensor:
+        """The mean loss of each device's own examples, without the padding."""
+        loss, width = self._learner.task.loss, len(outputs) // len(counts)
+        if is_per_example(loss):
+            losses = loss(outputs, targets).reshape(len(counts), width, -1).mean(dim=2)
+            shares = ((np.arange(width) < counts[:, None]) / counts[:, None]).astype(np.float32)
+            return (losses * torch.from_numpy(shares).to(losses.device)).sum(dim=1)
+        batches = zip(outputs.contiguous().split(width), targets.split(width), counts, strict=True)
+        return torch.stack([loss(o[:count], t[:count]).mean() for o, t, count in batches])
 
     def _chunk(self, batches: Batches, vectors: Real, device_losses: Real) -> None:
-        task, width = self._learner.task, batches.rows.shape[2]
         batch = self._train.take(batches.rows)
         tape: list[tuple[nn.Module, Tensor, Tensor]] = []
 
@@ -59,12 +92,11 @@ class OnePass:
                 tape.append((layer, inputs.detach(), outputs.requires_grad_()))
             return outputs
 
-        losses = task.loss(self._forward(task.prepare(batch.inputs), tap), batch.targets)
-        counts = batches.counts[:, None]
-        shares = ((np.arange(width) < counts) / counts).astype(np.float32)
-        seeds = torch.from_numpy(shares).to(losses.device).view_as(losses)
-        deltas = torch.autograd.grad(losses, [outputs for _, _, outputs in tape], seeds)
-        device_losses[:] = np.vecdot(losses.detach().cpu().numpy().reshape(shares.shape), shares)
+        outputs = self._forward(self._prepared(batch.inputs, batches.counts), tap)
+        losses = self._device_losses(outputs, batch.targets, batches.counts)
+        taped = [outputs for _, _, outputs in tape]
+        deltas = torch.autograd.grad(losses.sum(), taped, materialize_grads=True)
+        device_losses[:] = losses.numpy(force=True)
 
         target = torch.from_numpy(vectors)
         out = target if losses.is_cpu else torch.empty_like(target, device=losses.device)
@@ -96,6 +128,10 @@ class OnePass:
                 row[weight].view_as(of_weight).copy_(of_weight)
             if bias:
                 row[bias] = of_bias
+
+
+def _padded(inputs: Tensor, width: int) -> Tensor:
+    return inputs[torch.arange(width).clamp(max=len(inputs) - 1)]
 
 
 def _apply(layer: nn.Module, inputs: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ _EXPORTS = {
     "experiments.reproduce": "reproduce",
     "checker": "check_scheme",
     "server": "OverTheAirStrategy",
+    "clients": "as_device",
     "engines": "open_grid",
     "schemes.base": "Scheme Link Csi Design",
     "schemes.statistical": "StatisticalScheme",
@@ -26,7 +27,7 @@ _EXPORTS = {
     "channels.base": "Channel",
     "channels.ris": "RisChannel",
     "attacks": "Attack Target",
-    "tasks.base": "Task",
+    "tasks.base": "Task per_example",
     "theory.error": "ErrorParts",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

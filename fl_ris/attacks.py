@@ -8,7 +8,7 @@ import numpy as np
 
 from fl_ris import plugins
 from fl_ris.arrays import Real, ratio, row_norms
-from fl_ris.data_cache import data_cache
+from fl_ris.commands import data_cache
 from fl_ris.randomness import complex_normal, stream
 from fl_ris.settings import Settings
 from fl_ris.updates import Updates
@@ -69,6 +69,8 @@ class OtherTask(Attack):
     task: str = "mnist-5k"
 
     def signals(self, target: Target) -> Real:
+        from fl_ris.tasks.generators import seeded  # torch, which no other attack needs
+
         settings = target.settings
         task, model, federation = _neighbour(
             self.task, settings.seed, target.interferers, settings.data_dir
@@ -76,18 +78,20 @@ class OtherTask(Attack):
         rows = []
         for interferer in range(target.interferers):
             batch = target.rng.choice(federation.shards[interferer], settings.batch_size)
-            gradient = task.gradient(model, federation.train.take(batch))[1].numpy()
+            with seeded(settings.seed, "neighbour", *batch.tolist()):  # for random augmentation
+                gradient = task.gradient(model, federation.train.take(batch))[1].numpy()
             rows.append(np.resize(gradient, target.updates.vectors.shape[1]))
         return np.stack(rows)
 
 
 @data_cache
 def _neighbour(name: str, seed: int, devices: int, data_dir: Any) -> tuple[Any, Any, Any]:
-    from fl_ris.tasks.base import Task, initial_model  # torch, which no other attack needs
+    from fl_ris.tasks.base import Task
+    from fl_ris.tasks.models import initial_model
 
     settings = Settings(task=name, seed=seed, devices=devices, data_dir=data_dir)
     task = plugins.build("task", settings.task, Task)
-    return task, initial_model(task, seed, "neighbour").eval(), task.deal(settings)
+    return task, initial_model(task, settings, "neighbour").eval(), task.deal(settings)
 
 
 def unit_signals(

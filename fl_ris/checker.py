@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fl_ris.aggregators import AirAggregator, make_aggregator
+from fl_ris.commands import command
 from fl_ris.errors import InputError
 from fl_ris.montecarlo import Measurement, measure
 from fl_ris.randomness import stream
@@ -47,6 +48,7 @@ class SchemeCheck:
         )
 
 
+@command()
 def check_scheme(scheme: Any, trials: int = 20_000, **values: Any) -> SchemeCheck:
     """Simulate a scheme, given by name or as a class, on updates of unequal norms.
 

@@ -1,9 +1,17 @@
 """The failures that are reported as a message, without a traceback."""
 
 import difflib
+import os
+import sysconfig
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 from pydantic import ValidationError
+
+_ROOT = Path(__file__).parent.parent
+_OURS = tuple(f"{_ROOT / name}{os.sep}" for name in ("fl_ris", "server", "clients"))
+_LIBRARIES = ("<frozen", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 class FlRisError(Exception):
@@ -29,6 +37,15 @@ class QuorumLost(FlRisError):
 def describe(error: BaseException) -> str:
     """One line for any exception."""
     return str(error) if isinstance(error, FlRisError) else f"{type(error).__name__}: {error}"
+
+
+def located(error: BaseException) -> str:
+    """`describe`, with the last line of a user's own code that led to the exception."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_OURS + _LIBRARIES)]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    is_our_check = type(error) is ValueError and frames and frames[-1].filename.startswith(_OURS)
+    return " ".join((str(error) if is_our_check else describe(error)).split()) + place
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
-"""A model's named arrays as one flat vector."""
+"""A model's named arrays, sorted into what is trained and what must stay exact."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,80 +11,99 @@ from fl_ris.arrays import Real
 if TYPE_CHECKING:
     from torch import nn
 
-_STATISTICS = ("running_mean", "running_var")
-_TRAINABLE, _BUFFER, _FROZEN = range(3)
+Arrays = Mapping[str, Any]  # NumPy arrays by name
+
+
+@dataclass(frozen=True)
+class ModelState:
+    """A model's values. It is replaced, never changed in place."""
+
+    weights: Real  # the trainable parameters as one vector, [D]
+    buffers: Arrays  # all else, frozen parameters too, each in its own type
+
+    def shapes(self) -> tuple[int, dict[str, tuple[int, ...]]]:
+        return len(self.weights), {name: array.shape for name, array in self.buffers.items()}
 
 
 @dataclass(frozen=True)
 class Entry:
-    place: slice
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    owner: str  # the array's own name, or the first name of a tied one
 
 
 class Layout:
-    """The state is [trainable | buffers | frozen].
-
-    Only the first D = `dimension` entries go over the air. Buffers, such as BatchNorm's running
-    statistics, are averaged without error; frozen parameters never change.
-    """
+    """Only the weights go over the air. Buffers travel beside it, without error."""
 
     def __init__(
-        self, arrays: Mapping[str, Any], roles: Mapping[str, int], aliases: Mapping[str, str]
+        self, arrays: Arrays, trainable: Collection[str], owners: Mapping[str, str]
     ) -> None:
-        places, sizes, start = {}, [0, 0, 0], 0
-        for name in sorted(roles, key=roles.__getitem__):
-            places[name] = slice(start, start := start + arrays[name].size)
-            sizes[roles[name]] += arrays[name].size
         self.entries = {
-            name: Entry(places[aliases.get(name, name)], array.shape, array.dtype)
+            name: Entry(array.shape, array.dtype, owners.get(name, name))
             for name, array in arrays.items()
         }
-        self.layers = tuple(n for k in roles if roles[k] == _TRAINABLE and (n := arrays[k].size))
-        self.dimension, self.size = sizes[_TRAINABLE], start
-        self.buffers = slice(self.dimension, self.dimension + sizes[_BUFFER])
-        is_double = any(array.dtype == np.float64 for array in arrays.values())
+        distinct = [name for name, entry in self.entries.items() if entry.owner == name]
+        self.buffer_names = [name for name in distinct if name not in trainable]
+        self.places: dict[str, slice] = {}  # of each trainable array among the weights
+        self.dimension = 0
+        for name in distinct:
+            if name in trainable:
+                start, self.dimension = self.dimension, self.dimension + as_reals(arrays[name]).size
+                self.places[name] = slice(start, self.dimension)
+        is_double = any(as_reals(arrays[name]).dtype == np.float64 for name in self.places)
         self.dtype = np.dtype(np.float64 if is_double else np.float32)
 
     @classmethod
-    def of_model(cls, model: "nn.Module") -> "Layout":
-        """Tied weights share one place."""
-        roles = {n: _TRAINABLE if p.requires_grad else _FROZEN for n, p in model.named_parameters()}
-        first_names = {id(parameter): name for name, parameter in model.named_parameters()}
-        aliases = {
-            name: first_names.setdefault(id(tensor), name)
-            for name, tensor in model.state_dict(keep_vars=True).items()
-        }
-        roles |= {name: _BUFFER for name in aliases.values() if name not in roles}
-        return cls(arrays_of(model), roles, aliases)
+    def of_model(cls, model: "nn.Module", names: Mapping[str, str] | None = None) -> "Layout":
+        """`names` picks some keys of the state_dict, and gives each the name that it goes by."""
+        tensors = model.state_dict(keep_vars=True)
+        if names is not None:
+            tensors = {name: tensors[key] for name, key in names.items()}
+        first_names: dict[int, str] = {}
+        owners = {name: first_names.setdefault(id(t), name) for name, t in tensors.items()}
+        trained = {id(parameter) for parameter in model.parameters() if parameter.requires_grad}
+        trainable = {name for name, tensor in tensors.items() if id(tensor) in trained}
+        return cls({name: t.numpy(force=True) for name, t in tensors.items()}, trainable, owners)
 
-    @classmethod
-    def of_arrays(cls, arrays: Mapping[str, Any]) -> "Layout":
-        """Without the model, whole numbers and running statistics count as buffers."""
-        roles = {
-            name: _BUFFER if array.dtype.kind != "f" or name.endswith(_STATISTICS) else _TRAINABLE
-            for name, array in arrays.items()
-        }
-        return cls(arrays, roles, {})
-
-    def flatten(self, arrays: Mapping[str, Any]) -> Real:
+    def state_of(self, arrays: Arrays) -> ModelState:
         """Raises ValueError, with the array's name, unless names and shapes are the model's."""
         if arrays.keys() != self.entries.keys():
             raise ValueError(f"expected the arrays {list(self.entries)}, got {list(arrays)}")
-        state = np.empty(self.size, self.dtype)
         for name, entry in self.entries.items():
             if arrays[name].shape != entry.shape:
                 raise ValueError(f"{name} has the shape {arrays[name].shape}, not {entry.shape}")
-            np.copyto(state[entry.place], arrays[name].ravel())
-        return state
+        weights = np.empty(self.dimension, self.dtype)
+        for name, place in self.places.items():
+            np.copyto(weights[place], as_reals(arrays[name]))
+        return ModelState(weights, {name: arrays[name] for name in self.buffer_names})
 
-    def unflatten(self, state: Real) -> dict[str, Any]:
-        arrays = {}
-        for name, entry in self.entries.items():
-            values = state[entry.place] if entry.dtype.kind == "f" else np.rint(state[entry.place])
-            arrays[name] = values.reshape(entry.shape).astype(entry.dtype, copy=False)
-        return arrays
+    def arrays_of(self, state: ModelState) -> dict[str, Any]:
+        """The reverse of `state_of`."""
+        distinct = dict(state.buffers)
+        for name, place in self.places.items():
+            entry, values = self.entries[name], state.weights[place]
+            if entry.dtype.kind == "c":
+                values = values[0::2] + 1j * values[1::2]
+            distinct[name] = values.reshape(entry.shape).astype(entry.dtype, copy=False)
+        return {name: distinct[entry.owner] for name, entry in self.entries.items()}
+
+    def moved_by(self, updates: Real) -> tuple[Any, tuple[int, ...]]:
+        """The columns of `updates`, [devices, D], that go over the air, and their layers' lengths.
+
+        A layer that no device has moved, such as a backbone under `no_grad`, is not sent.
+        """
+        layers = [place for place in self.places.values() if place.stop > place.start]
+        moved = [p for p in layers if updates[0, p.start] or updates[:, p].any()] or layers
+        columns = slice(None) if moved == layers else np.r_[tuple(moved)]
+        return columns, tuple(place.stop - place.start for place in moved)
 
 
-def arrays_of(model: "nn.Module") -> dict[str, Any]:
-    return {name: tensor.cpu().numpy() for name, tensor in model.state_dict().items()}
+def as_reals(array: Any) -> Real:
+    """The entries in a row. A complex one counts as two: its real and its imaginary part."""
+    flat = array.ravel()
+    return flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat
+
+
+def changed(before: Arrays, after: Arrays) -> dict[str, Any]:
+    """Those of `after` that differ in any bit."""
+    return {name: new for name, new in after.items() if new.tobytes() != before[name].tobytes()}

@@ -1,6 +1,7 @@
 """The cores and the memory of this machine, and how work is spread over them."""
 
 import ctypes
+import math
 import os
 import platform
 import sys
@@ -10,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
+from fl_ris import cgroups
 from fl_ris.errors import InputError
 
 Item = TypeVar("Item")
@@ -21,33 +23,36 @@ _is_reusing = False
 
 
 def cores() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, within a container's or a batch job's quota."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(usable or 1, cgroups.cores()))
 
 
 def default_threads() -> int:
     return min(cores(), MAX_DEFAULT_THREADS)
 
 
-def memory_bytes() -> int:
+def memory_bytes() -> float:
     import psutil
 
-    return psutil.virtual_memory().total
+    return min(psutil.virtual_memory().total, cgroups.memory_bytes())
 
 
 def require_memory(needed_bytes: float, what: str) -> None:
     if needed_bytes > memory_bytes():
         raise InputError(
             f"{what} would need about {needed_bytes / 1e9:,.1f} GB of memory; "
-            f"this machine has {memory_bytes() / 1e9:,.1f} GB"
+            f"this process may use {memory_bytes() / 1e9:,.1f} GB"
         )
 
 
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="fl-ris")
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has the pools, but none of their threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def in_threads(

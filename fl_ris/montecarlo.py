@@ -14,12 +14,18 @@ import numpy as np
 from fl_ris.aggregators import Aggregator, AirAggregator
 from fl_ris.aggregators.air import Broadcast
 from fl_ris.arrays import Real, ratio, row_norms
-from fl_ris.machine import default_threads, in_threads, numeric_libraries_on_one_thread
+from fl_ris.machine import (
+    default_threads,
+    in_threads,
+    numeric_libraries_on_one_thread,
+    require_memory,
+)
 from fl_ris.randomness import Draws
 from fl_ris.theory.error import ErrorParts
 from fl_ris.updates import Updates
 
 _CHANNELS_PER_CHUNK = 2**19
+_BYTES_PER_CHUNK = 2**30
 _CHUNKS_IN_FLIGHT = 64
 _MAX_DIGITAL_TRIALS = 16  # only the attack can vary
 
@@ -141,6 +147,14 @@ def _measure_air(aggregator: AirAggregator, updates: Updates, trials: int) -> Me
     span, link = _Span(broadcast), broadcast.link
     senders = len(aggregator.placement.devices) + len(aggregator.placement.interferers)
     chunk = min(max(_CHANNELS_PER_CHUNK // (senders * link.elements), 1), 1024)
+    design_bytes = aggregator.scheme.memory_bytes(len(updates.devices))
+    chunk = min(chunk, max(_BYTES_PER_CHUNK // max(design_bytes, 1), 1))
+    threads = 1 if design_bytes > _BYTES_PER_CHUNK else settings.threads or default_threads()
+    rank = span.devices.shape[1]
+    require_memory(
+        8 * rank**2 * (threads + 4),
+        f"the bias of devices = {len(updates.devices):,} with {link.dimension:,} parameters",
+    )
 
     def simulate(start: int) -> tuple[dict[str, Any], float]:
         draws = Draws(settings.seed, start + 1, min(chunk, trials - start))
@@ -158,7 +172,7 @@ def _measure_air(aggregator: AirAggregator, updates: Updates, trials: int) -> Me
     peak, starts = 0.0, range(0, trials, chunk)
     for first in range(0, len(starts), _CHUNKS_IN_FLIGHT):
         batch = starts[first : first + _CHUNKS_IN_FLIGHT]
-        for sums, highest in in_threads(simulate, batch, settings.threads or default_threads()):
+        for sums, highest in in_threads(simulate, batch, threads):
             totals = {name: totals.get(name, 0) + value for name, value in sums.items()}
             peak = max(peak, highest)
 

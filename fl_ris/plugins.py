@@ -12,13 +12,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from fl_ris.errors import FlRisError, InputError, describe, explain
+from fl_ris.errors import FlRisError, InputError, explain, located
 
 BUILT_IN = {
     "scheme": {
@@ -63,7 +64,7 @@ BUILT_IN = {
     },
     "client": {},
 }
-DATA_SUFFIXES = (".csv", ".tsv", ".npz")
+DATA_SUFFIXES = (".csv", ".tsv", ".npz", ".mat")
 
 
 class Plugin(BaseModel):
@@ -132,7 +133,7 @@ def checked_name(kind: str, value: Any) -> Any:
     for choice in BUILT_IN[kind]:
         if choice.lower() == name.source.lower():
             return str(replace(name, source=choice))
-    files = ["a .csv or .npz file"] if kind == "task" else []
+    files = ["a .csv, .npz or .mat file"] if kind == "task" else []
     choices = ", ".join([*BUILT_IN[kind], *files, "module:object"])
     raise ValueError(f"unknown {kind}; choose from {choices} or file.py:object")
 
@@ -145,12 +146,7 @@ def blame(what: str) -> Iterator[None]:
     except FlRisError:
         raise
     except Exception as error:
-        import traceback
-
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        own_code = frame.filename.startswith((str(Path(__file__).parent), "<frozen"))
-        place = "" if own_code else f" ({Path(frame.filename).name}, line {frame.lineno})"
-        raise InputError(f"{what}: {describe(error)}{place}") from error
+        raise InputError(f"{what}: {located(error)}") from error
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -158,10 +154,14 @@ def _import_file(path: Path) -> ModuleType:
     text = path.read_bytes()
     name = f"fl_ris_plugin_{hashlib.sha256(bytes(path) + text).hexdigest()[:16]}"
     if name not in sys.modules:
-        _allow_imports_from(path.parent)
-        spec = importlib.util.spec_from_file_location(name, path)
+        packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
+        for folder in (path.parent, path.parents[len(packages)], Path.cwd()):
+            _allow_imports_from(folder)
+        package = ".".join(folder.name for folder in reversed(packages))
+        spec = importlib.util.spec_from_file_location(f"{package}.{name}".lstrip("."), path)
         assert spec
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        module.__name__ = name  # its package serves only its relative imports
         try:
             exec(compile(text, path, "exec"), module.__dict__)
         except BaseException:
@@ -173,6 +173,13 @@ def _import_file(path: Path) -> ModuleType:
 def _allow_imports_from(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+
+
+def source_file(text: str) -> Path | None:
+    """The file of a name that `find` has loaded."""
+    name = Name.parse(text)
+    file = name.source if name.is_file else getattr(sys.modules[name.source], "__file__", None)
+    return Path(file) if file else None
 
 
 def find(kind: str, text: str) -> Any:

@@ -9,16 +9,18 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from fl_ris.arrays import Index, Real
+from fl_ris.plugins import Name
 from fl_ris.settings import Dbm, Local, Metres, Settings
 
 ENROL = "enrol"
+Kind = Literal["fl-ris", "message", "legacy"]  # our client, or a user's: Message API, NumPyClient
 SETTINGS, CHOSEN, ROUND, LEARNING_RATE = "fl-ris-settings", "fl-ris-devices", "server-round", "lr"
 
 
@@ -56,12 +58,32 @@ def settings_for_nodes(settings: Settings) -> str:
     return json.dumps(settings.only(Local))
 
 
+def run_config(settings: Settings) -> dict[str, Any]:
+    """The settings as Flower's run config, which takes no lists."""
+    values = settings.values()
+    return {k.replace("_", "-"): v for k, v in values.items() if not isinstance(v, list)}
+
+
+def client_options(name: str) -> dict[str, Any]:
+    """The options in the name of a user's client, as numbers and truth values where they are."""
+    return {key: _scalar(text) for key, text in Name.parse(name).options}
+
+
+def _scalar(text: str) -> Any:
+    try:
+        value = json.loads(text.lower())
+    except ValueError:
+        return text
+    return value if isinstance(value, int | float) else text
+
+
 class Enrolment(BaseModel):
     """A node's answer: the devices that it hosts, or why it cannot."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    first_device: int = 0
+    kind: Kind = "fl-ris"
+    first_device: int | None = 0  # None from a user's client on a node with no partition-id
     examples: list[PositiveInt] = []  # of each hosted device, from `first_device` on
     distance_m: Metres | None = None
     power_dbm: Dbm | None = None
@@ -83,11 +105,13 @@ class Reply:
     devices: Index
     vectors: Real  # the updates, [devices, D]
     losses: Real
-    buffers: Real  # the changes of the model's buffers, [devices, buffers]
+    buffers: dict[str, Any]  # the new values, [devices, ...], of those that any device changed
 
     def to_content(self) -> RecordDict:
-        return RecordDict({"updates": pack(vars(self))})
+        updates = {"devices": self.devices, "vectors": self.vectors, "losses": self.losses}
+        return RecordDict({"updates": pack(updates), "buffers": pack(self.buffers)})
 
     @classmethod
     def from_content(cls, content: RecordDict) -> "Reply":
-        return cls(**unpack(content.array_records["updates"]))
+        records = content.array_records
+        return cls(**unpack(records["updates"]), buffers=unpack(records["buffers"]))

@@ -96,7 +96,9 @@ class _Run(Group):
 class Local(Group):
     """Task and devices"""
 
-    task: str = setting("mnist-5k", f"Data and model: a .csv or .npz file, {_choices('task')}.")
+    task: str = setting(
+        "mnist-5k", f"Data and model: a .csv, .npz or .mat file, {_choices('task')}."
+    )
     seed: int = setting(0, "Decides every random draw.", ge=0, lt=2**63)
     devices: int = setting(
         20, "Devices, K (songs and ridge: 500; localization: 200).", ge=1, le=MAX_DEVICES
@@ -239,7 +241,7 @@ class Trials(Group):
     )
     placements: int = setting(1, "Placements, summed up by median and quantiles.", ge=1, le=10**5)
     gradients: Path | None = setting(
-        None, "A .npy of K rows and D columns. Default: the task's real gradients."
+        None, "A .npy or .mat of K rows and D columns. Default: the task's real gradients."
     )
     warmup_rounds: int = setting(
         300, "Ideal rounds that lead to the task's gradients.", ge=1, le=MAX_ROUNDS

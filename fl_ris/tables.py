@@ -17,6 +17,7 @@ Row = tuple[int, list[str]]  # a line number and its cells
 _SAMPLE_LINES = 200
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_ANY_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][-+\N{MINUS SIGN}]?\d+)?")
 
 
 @contextmanager
@@ -47,16 +48,16 @@ class Table:
         # The delimiter is the first mark that splits most lines: commas may be decimal ones.
         split_lines = {mark: sum(_filled(row) > 1 for row in parsed[mark]) for mark in parsed}
         most = max(split_lines.values())
-        self._delimiter = next(mark for mark in parsed if split_lines[mark] >= 0.6 * most)
-        self._decimal_comma = any(
+        self.delimiter = next(mark for mark in parsed if split_lines[mark] >= 0.6 * most)
+        self.has_decimal_comma = any(
             _DECIMAL_COMMA.fullmatch(cell.strip()) and not _THOUSANDS_COMMA.fullmatch(cell.strip())
-            for row in parsed[self._delimiter]
+            for row in parsed[self.delimiter]
             for cell in row
         )
 
     def rows(self) -> Iterator[Row]:
         with open_text(self.path) as file:
-            reader = csv.reader(file, delimiter=self._delimiter, skipinitialspace=True)
+            reader = csv.reader(file, delimiter=self.delimiter, skipinitialspace=True)
             started, line = False, 0
             for cells in reader:
                 if reader.line_num > (line := line + 1):
@@ -68,36 +69,71 @@ class Table:
                     started = True
                     yield line, cells
 
-    def records(self, key_column: str, hint: str = "") -> list[tuple[int, dict[str, str]]]:
-        """The rows below the header, which is the first row that names `key_column`."""
-        rows = list(self.rows())
-        wanted = column_name(key_column)
-        start = next((i for i, (_, c) in enumerate(rows) if wanted in map(column_name, c)), None)
-        if start is None:
-            first = f"; line {rows[0][0]} has {', '.join(rows[0][1][:12])}" if rows else ""
-            raise InputError(
-                f"{self.path} has no column named {key_column!r}{first}{hint and '; ' + hint}"
-            )
-        header = [column_name(cell) for cell in rows[start][1]]
+    def below_header(
+        self, key_column: str, hint: str = "", is_certain: bool = False
+    ) -> tuple[list[str], Iterator[Row]]:
+        """The columns' names and the rows. The header is the first row that names `key_column`.
+
+        Unless it `is_certain` that there is a header, no whole row may stand above it.
+        """
+        rows, wanted, hint = self.rows(), column_name(key_column), hint and f"; {hint}"
+        above: list[Row] = []
+        for line, cells in itertools.islice(rows, _SAMPLE_LINES):
+            if wanted in (header := list(map(column_name, cells))):
+                break
+            above.append((line, cells))
+        else:
+            first = f"; line {above[0][0]} has {', '.join(above[0][1][:12])}" if above else ""
+            raise InputError(f"{self.path} has no column named {key_column!r}{first}{hint}")
+        while not header[-1]:
+            header.pop()
+        no_header = InputError(
+            f"{self.path} seems to have no header: line {line}, the first with {key_column!r}, "
+            f"is a row like the others{hint}"
+        )
+        if not is_certain and any(_filled(row) >= _filled(header) for _, row in above):
+            raise no_header
         name, count = Counter(filter(None, header)).most_common(1)[0]
         if count > 1:
             raise InputError(f"{self.path} has {count} columns named {name!r}")
-        width = max(i for i, name in enumerate(header) if name) + 1
-        records = []
-        for line, cells in rows[start + 1 :]:
+
+        def data_rows(at: int) -> Iterator[Row]:
+            for number, row in self._of_width(rows, len(header)):
+                if row[at].strip() != cells[at].strip():
+                    yield number, row
+                elif row != cells:  # else the header again, as in files that were joined
+                    raise no_header
+
+        return header, data_rows(header.index(wanted))
+
+    def numbered_columns(self) -> tuple[list[str], Iterator[Row]]:
+        """`below_header` for a table that has none."""
+        sample = [cells for _, cells in itertools.islice(self.rows(), _SAMPLE_LINES)]
+        width = max((at for row in sample for at, c in enumerate(row, 1) if c.strip()), default=0)
+        return [str(at + 1) for at in range(width)], self._of_width(self.rows(), width)
+
+    def _of_width(self, rows: Iterator[Row], width: int) -> Iterator[Row]:
+        for line, cells in rows:
             if len(cells) < width or _filled(cells[width:]):
                 raise self.error(line, f"expected {width} cells, found {len(cells)}")
-            named = zip(header, cells, strict=False)
-            records.append((line, {name: cell.strip() for name, cell in named if name}))
+            yield line, cells
+
+    def records(self, key_column: str) -> list[tuple[int, dict[str, str]]]:
+        """A small table's rows, each with its cells by the column's name."""
+        header, rows = self.below_header(key_column, is_certain=True)
+        records = [
+            (line, {name: cell.strip() for name, cell in zip(header, cells, strict=False) if name})
+            for line, cells in rows
+        ]
         if not records:
             raise InputError(f"{self.path} has no rows below its header")
         return records
 
     def number(self, cell: str, line: int, column: object) -> float:
         text = cell.replace("\N{MINUS SIGN}", "-")
-        if self._decimal_comma and "." not in text:
+        if self.has_decimal_comma and "." not in text:
             text = text.replace(",", ".")
-        elif self._decimal_comma or _THOUSANDS_COMMA.fullmatch(text.strip()):
+        elif self.has_decimal_comma or _THOUSANDS_COMMA.fullmatch(text.strip()):
             raise self.error(
                 line,
                 f"{cell!r} in column {column} is ambiguous; "
@@ -111,7 +147,7 @@ class Table:
         """`number` for a whole row, and many times faster where the row is plain."""
         with suppress(ValueError):
             values = list(map(float, cells))
-            if math.isfinite(sum(values)) and not self._decimal_comma:
+            if math.isfinite(sum(values)) and not self.has_decimal_comma:
                 return values
         return [self.number(cell, line, column) for column, cell in enumerate(cells, 1)]
 
@@ -124,6 +160,11 @@ def is_number(text: str) -> bool:
         return math.isfinite(float(text))
     except ValueError:
         return False
+
+
+def looks_like_number(text: str) -> bool:
+    """With any marks for decimals and thousands; `Table.number` says what they mean."""
+    return _ANY_NUMBER.fullmatch(text) is not None
 
 
 def column_name(cell: str) -> str:

@@ -43,6 +43,8 @@ def main(grid: Grid, context: Context) -> None:
     if earlier:
         folder = RunFolder(Path(earlier).resolve())
         settings = folder.resumed_settings(values)
+        if settings.client and "client" not in values:  # the nodes read it from the run config
+            raise InputError(f'give client="{settings.client}" again, beside resume')
     else:
         settings = Settings(**values)
         folder = RunFolder(Path(out or default_run_folder(settings)).resolve())

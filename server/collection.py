@@ -3,21 +3,36 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from flwr.app import Message
+from flwr.app import Message, RecordDict
 
-from fl_ris import protocol
 from fl_ris.arrays import Index, Real, row_norms
 from fl_ris.errors import Diverged, QuorumLost, describe
-from fl_ris.layout import Layout
+from fl_ris.layout import Layout, ModelState
+from fl_ris.protocol import Reply
 from fl_ris.settings import Settings
 
-from . import exchange
+from . import buffers, exchange, foreign
 from .roster import Fault, by_node, error_text
 
 _NOT_FINITE = "its update is not finite"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one node has sent."""
+
+    reply: Reply
+    examples: Real  # the weight of each of its devices
+    content: RecordDict | None = None  # from a user's client, with its metrics
+    returned: frozenset[str] = frozenset()  # the arrays that a user's client sent back
+
+    def only(self, rows: Index) -> "Answer":
+        reply = self.reply
+        kept = {name: values[rows] for name, values in reply.buffers.items()}
+        reply = Reply(reply.devices[rows], reply.vectors[rows], reply.losses[rows], kept)
+        return Answer(reply, self.examples[rows], self.content, self.returned)
 
 
 @dataclass
@@ -26,60 +41,99 @@ class Collection:
 
     settings: Settings
     layout: Layout
+    weight_key: str  # under which users' clients state their number of examples
     round: int
-    state: Real  # the model that was sent
-    lr: float
+    state: ModelState  # the model that was sent
+    lr: float  # the step size that users' clients were told
     invited: Index
     faults: list[Fault]
     requests: dict[int, exchange.Request]
-    _parts: list[list[Any]] = field(default_factory=list)
+    client_contents: list[RecordDict] = field(default_factory=list)  # of the sound replies
+    _answers: list[Answer] = field(default_factory=list)
+    _without_examples: int = 0
 
     def take(self, replies: Iterable[Message]) -> None:
-        answers = by_node((request.message for request in self.requests.values()), replies)
+        messages = by_node((request.message for request in self.requests.values()), replies)
+        answers = {}
         for node, request in self.requests.items():
-            left_out, reason = request.devices, _NOT_FINITE
             try:
-                reply, examples = self._read(answers.get(node), request)
-                sound = np.isfinite(row_norms(reply.vectors) + reply.buffers.sum(axis=1))
-                columns, left_out = [*vars(reply).values(), examples], left_out[~sound]
-                self._parts.append([c[sound] for c in columns] if len(left_out) else columns)
+                if answer := self._read(messages.get(node), request):
+                    answers[node] = answer
             except Exception as error:  # whatever a client sends, the others go on
                 reason = str(error) if type(error) is ValueError else describe(error)
-            if len(left_out):
-                self.faults.append(Fault(self.round, node, tuple(left_out.tolist()), reason))
+                self._leave_out(node, request.devices, reason)
+        returned = frozenset().union(*(answer.returned for answer in answers.values()))
+        for node, answer in answers.items():
+            if answer.content is not None and (missing := returned - answer.returned):
+                reason = f"it left out {min(missing)}, which others sent"
+                self._leave_out(node, answer.reply.devices, reason)
+            else:
+                self._keep_finite(node, answer)
         if sum(len(request.devices) for request in self.requests.values()) < len(self.invited):
             hosted = [d for request in self.requests.values() for d in request.devices.tolist()]
-            orphans = tuple(np.setdiff1d(self.invited, hosted).tolist())
-            self.faults.append(Fault(self.round, 0, orphans, "no node hosts them"))
+            self._leave_out(0, np.setdiff1d(self.invited, hosted), "no node hosts them")
 
-    def sound(self) -> tuple[protocol.Reply, Real]:
+    def sound(self) -> tuple[Reply, Real]:
         """The sound rows in the devices' order, and their weights. Raises below the quorum."""
-        parts, self._parts = self._parts, []
-        self._check_quorum(sum(len(part[0]) for part in parts))
-        joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        *fields, examples = joined
-        return protocol.Reply(*fields), examples / examples.sum()
+        answers, self._answers = self._answers, []
+        replies = [answer.reply for answer in answers]
+        counts = [len(reply.devices) for reply in replies]
+        self._check_quorum(sum(counts))
+        examples = np.concatenate([answer.examples for answer in answers])
+        if len(replies) == 1:
+            return replies[0], examples / examples.sum()
+        joined = Reply(
+            devices=np.concatenate([reply.devices for reply in replies]),
+            vectors=np.concatenate([reply.vectors for reply in replies]),
+            losses=np.concatenate([reply.losses for reply in replies]),
+            buffers=buffers.joined([r.buffers for r in replies], counts, self.state.buffers),
+        )
+        return joined, examples / examples.sum()
 
-    def _read(self, answer: Message | None, asked: exchange.Request) -> tuple[protocol.Reply, Real]:
-        if answer is None or answer.has_error():
-            raise ValueError(error_text(answer))
-        member, is_weighted = asked.member, self.settings.weighting == "examples"
-        examples = np.ones(len(asked.devices))
+    def _leave_out(self, node: int, devices: Index, reason: str) -> None:
+        self.faults.append(Fault(self.round, node, tuple(devices.tolist()), reason))
+
+    def _keep_finite(self, node: int, answer: Answer) -> None:
+        reply = answer.reply
+        sound = np.isfinite(row_norms(reply.vectors)) & buffers.are_sound(reply, self.state.buffers)
+        if not sound.all():
+            self._leave_out(node, reply.devices[~sound], _NOT_FINITE)
+            answer = answer.only(np.flatnonzero(sound))
+        if sound.any():
+            self._answers.append(answer)
+            if answer.content is not None:
+                self.client_contents.append(answer.content)
+
+    def _read(self, message: Message | None, asked: exchange.Request) -> Answer | None:
+        """None for a client that has no examples, and so no weight."""
+        if message is None or message.has_error():
+            raise ValueError(error_text(message))
+        member, content = asked.member, message.content
+        examples, is_weighted = np.ones(len(asked.devices)), self.settings.weighting == "examples"
         if member.kind == "fl-ris":
             if is_weighted:
                 examples *= np.take(member.stated.examples, asked.devices - member.devices.start)
-            return exchange.read_ours(answer.content, asked.devices, self.layout), examples
-        reply, count = exchange.read_foreign(
-            answer.content, asked, self.layout, self.state, self.lr
-        )
-        if is_weighted and not 0 < count < math.inf:
-            raise ValueError("weighting by examples needs a positive num-examples in its metrics")
-        return reply, examples * count if is_weighted else examples
+            return Answer(exchange.read_ours(content, asked.devices, self.layout), examples)
+
+        if member.kind == "legacy":
+            content = foreign.from_legacy(content, self.weight_key)
+        if is_weighted:
+            examples *= foreign.examples_of(content, self.weight_key)
+        if examples[0] == 0:
+            self._without_examples += 1
+            return None
+        if not 0 < examples[0] < math.inf:
+            raise ValueError(f"weighting by examples needs {self.weight_key} in its metrics")
+        arrays = foreign.returned_arrays(content, self.layout)
+        reply = foreign.as_update(arrays, content, asked.devices, self.layout, self.state, self.lr)
+        return Answer(reply, examples, content, frozenset(arrays))
 
     def _check_quorum(self, answered: int) -> None:
-        invited, quorum = len(self.invited), self.settings.quorum
+        invited, quorum = len(self.invited) - self._without_examples, self.settings.quorum
         if answered >= max(quorum * invited - 1e-9, 1):
             return
+        if not invited:
+            raise QuorumLost(f"no client that was invited in round {self.round} has any examples")
         first = next((fault for fault in self.faults if fault.reason != _NOT_FINITE), None)
         if first is None:
             raise Diverged(

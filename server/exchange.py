@@ -1,20 +1,24 @@
-"""A round's message to each kind of node, and the reading of its reply."""
+"""A round's message to each kind of node, and the checking of our own nodes' replies."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 
-from fl_ris import protocol
-from fl_ris.arrays import Index, Real
+from fl_ris import envelopes, protocol
+from fl_ris.arrays import Index
 from fl_ris.layout import Layout
+from fl_ris.settings import Settings
 
 from .roster import Member
 
-_LOSS_KEYS = ("train_loss", "train-loss", "loss")
-_COUNT_KEYS = ("num-examples", "num_examples")
+_LEGACY_KEYS = {
+    "train": ("fitins.parameters", "fitins.config"),
+    "evaluate": ("evaluateins.parameters", "evaluateins.config"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,27 +28,50 @@ class Request:
     devices: Index  # those of the node's that take part
 
 
-def request(
-    node: int,
-    member: Member,
-    devices: Index,
-    arrays: ArrayRecord,
-    config: dict[str, Any],
-    task: str,
-) -> Request:
-    """Each message has records of its own, since a client may empty them."""
-    if member.kind == "fl-ris":
-        config = {**config, protocol.SETTINGS: task}
+@dataclass(frozen=True)
+class Writer:
+    """Writes a run's messages. Each has records of its own, since a client may empty them."""
+
+    settings: Settings
+    record_keys: tuple[str, str]  # of the arrays and the config, for a user's client
+
+    @cached_property
+    def _task(self) -> str:
+        return protocol.settings_for_nodes(self.settings)
+
+    def to_our_node(
+        self, node: int, member: Member, devices: Index, arrays: ArrayRecord, round: int, lr: float
+    ) -> Message:
+        config = {protocol.ROUND: round, protocol.LEARNING_RATE: lr, protocol.SETTINGS: self._task}
         if len(devices) < len(member.devices):
             config[protocol.CHOSEN] = devices.tolist()
-    keys = (
-        ("fitins.parameters", "fitins.config") if member.kind == "legacy" else ("arrays", "config")
-    )
+        return _message(node, "train", ("arrays", "config"), arrays, config)
+
+    def to_users_client(
+        self,
+        node: int,
+        member: Member,
+        stage: str,
+        arrays: ArrayRecord,
+        config: Mapping[str, Any],
+        round: int,
+    ) -> Message:
+        keys = _LEGACY_KEYS[stage] if member.kind == "legacy" else self.record_keys
+        message = _message(node, stage, keys, arrays, config)
+        if member.has_enrolled:
+            envelopes.put_turn(message, envelopes.Turn(self.settings.seed, round))
+        if member.has_enrolled and self.settings.client:
+            envelopes.put_settings(message, protocol.run_config(self.settings))
+        return message
+
+
+def _message(
+    node: int, stage: str, keys: tuple[str, str], arrays: ArrayRecord, config: Mapping[str, Any]
+) -> Message:
     own_arrays = ArrayRecord()
     own_arrays.update(arrays)
-    content = RecordDict({keys[0]: own_arrays, keys[1]: ConfigRecord(config)})
-    group = str(config[protocol.ROUND])
-    return Request(Message(content, node, "train", group_id=group), member, devices)
+    content = RecordDict({keys[0]: own_arrays, keys[1]: ConfigRecord(dict(config))})
+    return Message(content, node, stage, group_id=str(config[protocol.ROUND]))
 
 
 def read_ours(content: RecordDict, devices: Index, layout: Layout) -> protocol.Reply:
@@ -54,32 +81,16 @@ def read_ours(content: RecordDict, devices: Index, layout: Layout) -> protocol.R
         raise ValueError(
             f"it answered for other devices than it was asked for {named or ''}".strip()
         )
-    count, buffers = len(devices), layout.buffers.stop - layout.buffers.start
-    shapes = {"vectors": (count, layout.dimension), "losses": (count,), "buffers": (count, buffers)}
-    for name, shape in shapes.items():
-        array = getattr(reply, name)
-        if array.shape != shape or array.dtype != np.float32:
-            raise ValueError(f"{name} is {array.dtype} of the shape {array.shape}, not {shape}")
+    count = len(devices)
+    _check("vectors", reply.vectors, (count, layout.dimension), np.dtype(np.float32))
+    _check("losses", reply.losses, (count,), np.dtype(np.float32))
+    for name, rows in reply.buffers.items():
+        if name not in layout.buffer_names:
+            raise ValueError(f"it sent {name}, which is no buffer of the model")
+        _check(name, rows, (count, *layout.entries[name].shape), layout.entries[name].dtype)
     return reply
 
 
-def read_foreign(
-    content: RecordDict, asked: Request, layout: Layout, state: Real, lr: float
-) -> tuple[protocol.Reply, float]:
-    """A client's trained weights w′ as the update (w - w′)/lr, and its number of examples."""
-    if len(content.array_records) != 1:
-        raise ValueError(f"expected one ArrayRecord of weights, got {len(content.array_records)}")
-    arrays = protocol.unpack(next(iter(content.array_records.values())))
-    if list(arrays) == list(map(str, range(len(layout.entries)))):  # a list, in the model's order
-        arrays = dict(zip(layout.entries, arrays.values(), strict=True))
-    with np.errstate(over="ignore", invalid="ignore"):
-        change = (layout.flatten(arrays) - state)[None]
-        vectors = change[:, : layout.dimension] / -lr
-
-    records: list[Any] = [*content.metric_records.values(), *content.config_records.values()]
-    numbers = {k: v for record in records for k, v in record.items() if isinstance(v, int | float)}
-    loss = next((numbers[key] for key in _LOSS_KEYS if key in numbers), math.nan)
-    examples = next((numbers[key] for key in _COUNT_KEYS if key in numbers), math.nan)
-    return protocol.Reply(
-        asked.devices, vectors, np.array([loss]), change[:, layout.buffers]
-    ), examples
+def _check(name: str, array: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if array.shape != shape or array.dtype != dtype:
+        raise ValueError(f"{name} is {array.dtype} of the shape {array.shape}, not {shape}")

@@ -29,14 +29,14 @@ def direction(settings: Settings, estimate: Real, moments: Real, round: int) -> 
     return estimate, moments
 
 
-def decay(settings: Settings, round: int) -> float:
-    """The schedule's factor on the step size; 1 in round 1."""
+def decay(settings: Settings, round: int, progress: float) -> float:
+    """The schedule's factor on the step size. `progress` is the share of the rounds done before."""
     if settings.schedule == "cosine":
-        return (1 + math.cos(math.pi * min((round - 1) / settings.rounds, 1 - 1e-6))) / 2
+        return (1 + math.cos(math.pi * min(progress, 1 - 1e-6))) / 2
     return 1 / math.sqrt(round) if settings.schedule == "inverse-sqrt" else 1.0
 
 
-def theorem4_step(aggregator: Aggregator) -> float:
+def theorem4_step(aggregator: Aggregator, rounds: int) -> float:
     """η = 1/(ϖ√T) for the run's placement."""
     settings = aggregator.settings
     assert settings.smoothness
@@ -57,4 +57,4 @@ def theorem4_step(aggregator: Aggregator) -> float:
     scale = ris.convergence_scale(
         amplitudes, settings.elements, settings.smoothness, settings.dissimilarity
     )
-    return ris.step_size(scale, settings.rounds)
+    return ris.step_size(scale, rounds)

@@ -1,27 +1,29 @@
 """The Strategy that takes FedAvg's place: the channel does the averaging."""
 
 import math
+from collections import abc
 from collections.abc import Callable, Iterable
 from logging import INFO, WARNING
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common import log
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy import FedAvg, Result
 
 from fl_ris import protocol
 from fl_ris.aggregators import make_aggregator
 from fl_ris.arrays import Index, Real, row_norms
-from fl_ris.errors import Diverged
-from fl_ris.layout import Layout
+from fl_ris.errors import Diverged, InputError
+from fl_ris.layout import Layout, ModelState
 from fl_ris.randomness import stream
 from fl_ris.settings import Settings
 from fl_ris.updates import Updates
 
-from . import exchange, optimizer
+from . import buffers, exchange, foreign, optimizer, roles
 from .collection import Collection
+from .keywords import with_fedavg_keywords
 from .roster import Fault, Roster
 
 if TYPE_CHECKING:
@@ -35,9 +37,9 @@ def log_fault(fault: Fault) -> None:
 class OverTheAirStrategy(FedAvg):
     """Sums the clients' updates as `settings.scheme` would, and steps the model.
 
-    It waits up to `wait_s` for nodes that host `settings.devices` devices. `model` tells trainable
-    parameters from buffers and frozen ones; without it, that goes by the arrays' names and types.
-    Federated evaluation is FedAvg's, and is off unless `fraction_evaluate` is given.
+    It waits up to `wait_s` for nodes that host `settings.devices` devices. Only trained arrays go
+    over the air: `model` tells which they are, or else `buffers` gives the names or positions of
+    the others. It takes FedAvg's keywords, but evaluates only if `fraction_evaluate` is given.
     """
 
     def __init__(
@@ -45,71 +47,135 @@ class OverTheAirStrategy(FedAvg):
         settings: Settings,
         model: "nn.Module | None" = None,
         *,
+        buffers: abc.Collection[str | int] | None = None,
         fraction_evaluate: float = 0.0,
         wait_s: float = 300.0,
         on_fault: Callable[[Fault], None] = log_fault,
+        **fedavg_keywords: Any,
     ) -> None:
-        super().__init__(fraction_evaluate=fraction_evaluate or 1.0, min_available_nodes=1)
+        if model is not None and buffers is not None:
+            raise InputError("give the model or buffers, not both")
+        self.settings = settings = with_fedavg_keywords(settings, fedavg_keywords)
+        train_mean = fedavg_keywords.pop("train_metrics_aggr_fn", None) or foreign.mean_metrics
+        super().__init__(train_metrics_aggr_fn=train_mean, **fedavg_keywords)
         self.fraction_evaluate = fraction_evaluate  # set late: FedAvg logs a warning for zero
-        self.min_evaluate_nodes = 1
-        self.settings, self.wait_s, self.on_fault = settings, wait_s, on_fault
+        self.wait_s, self.on_fault = wait_s, on_fault
         self.aggregator = make_aggregator(settings)
         self.roster = Roster(settings)
-        self.layout = None if model is None else Layout.of_model(model)
-        self.state: Real = np.empty(0)  # the model, flat; replaced, never changed in place
-        self.moments: Real | None = None  # the optimiser's, likewise
+        self.layout: Layout | None = None
+        self.state = ModelState(np.empty(0), {})
+        self.moments: Real | None = None  # the optimiser's; replaced, never changed in place
         self.updates: Updates | None = None  # of the latest round
         self.faults: list[Fault] = []  # of the latest round
-        self._fixed_step = self._theorem4_step()
-        self._task = protocol.settings_for_nodes(settings)
-        self._enrolled = False
+        self.reserved_metrics = {"round"}  # a client's metric of such a name gets a prefix
+        self._model, self._buffers = model, buffers
+        self._writer = exchange.Writer(settings, (self.arrayrecord_key, self.configrecord_key))
+        self._options = protocol.client_options(settings.client or "")
+        self._earlier_rounds, self._latest_round, self._rounds = 0, 0, settings.rounds
+        self._step = 0.0  # the server's, in the latest round
         self._arrays: ArrayRecord | None = None
         self._collection: Collection | None = None
+        self._fixed_step = self._theorem4_step()
 
     def _theorem4_step(self) -> float | None:
-        is_wanted = self.settings.schedule == "theorem4"
-        return optimizer.theorem4_step(self.aggregator) if is_wanted else None
+        if self.settings.schedule != "theorem4":
+            return None
+        if any(member.kind != "fl-ris" for member in self.roster.members.values()):
+            raise InputError("Theorem 4 does not cover your own client, so its step cannot be used")
+        return optimizer.theorem4_step(self.aggregator, self._rounds)
 
     def summary(self) -> None:
         log(INFO, "\t├──> Scheme %s, %d devices", self.settings.scheme, self.settings.devices)
         log(INFO, "\t└──> Radio: %s", self.aggregator.scenario())
 
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        *arguments: Any,
+        **keywords: Any,
+    ) -> Result:
+        """FedAvg's. A schedule spans `num_rounds`. A later call meets new fading and batches."""
+        self._earlier_rounds, self._rounds = self._latest_round, num_rounds
+        self._adopt(initial_arrays)
+        self.enrol(grid)
+        return super().start(grid, initial_arrays, num_rounds, *arguments, **keywords)
+
+    def initialize_parameters(self, client_manager: object) -> NoReturn:
+        """The first call that a legacy server makes."""
+        raise InputError(
+            "OverTheAirStrategy does not run under a server_fn; in a function marked @app.main(), "
+            "call strategy.start(grid, initial_arrays, num_rounds). Your clients need no change"
+        )
+
     def enrol(self, grid: Grid) -> None:
         """Learn which node hosts which devices. The first round does it if nobody has."""
-        self.roster.gather(grid, self.wait_s)
+        self.roster = Roster(self.settings)
+        self.roster.gather(grid, 0 if getattr(grid, "has_all_nodes", False) else self.wait_s)
         self._place()
         self._fixed_step = self._theorem4_step()
-        self._enrolled = True
+        if not all(member.is_known for member in self.roster.members.values()):
+            log(
+                WARNING,
+                "Some nodes do not say which device they are, so the seed decides neither their "
+                "places nor their draws. Wrap their ClientApp as fl_ris.as_device(app).",
+            )
 
     def _place(self) -> None:
         placement = self.roster.placed(self.aggregator.placement)
         self.aggregator = make_aggregator(self.settings, placement)
 
+    def _adopt(self, arrays: ArrayRecord) -> Layout:
+        """Take arrays from outside as the model."""
+        named = protocol.unpack(arrays)
+        self.layout = roles.layout_for(named, self._model, self._buffers, self.settings)
+        try:
+            self.state, self._arrays = self.layout.state_of(named), arrays
+        except ValueError as error:
+            raise InputError(f"the arrays are not the model's: {error}") from None
+        return self.layout
+
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """An `lr` in `config` takes the place of the settings' learning rate."""
-        if not self._enrolled:
+        layout = self.layout if self.layout and arrays is self._arrays else self._adopt(arrays)
+        if not self._latest_round and not self.roster.members:
             self.enrol(grid)
+        round = self._latest_round = self._earlier_rounds + server_round
         members = self.roster.members
-        self.updates, self.faults = None, self.roster.admit(grid, server_round)
+        self.updates, self.faults = None, self.roster.admit(grid, round)
         if self.roster.members is not members:  # a node has come or gone
             self._place()
-        if arrays is not self._arrays or self.layout is None:
-            named = protocol.unpack(arrays)
-            self.layout = self.layout or Layout.of_arrays(named)
-            self.state = self.layout.flatten(named)
-        stated: Any = config.get(protocol.LEARNING_RATE, self.settings.learning_rate)
-        lr = float(self._fixed_step or stated) * optimizer.decay(self.settings, server_round)
-        values = {**config, protocol.ROUND: server_round, protocol.LEARNING_RATE: lr}
 
-        invited, requests = self._sample(server_round), {}
+        # The schedule acts on the server's step, since a user's client may not heed `lr`.
+        values = {protocol.LEARNING_RATE: self.settings.learning_rate, **self._options, **config}
+        lr = self._fixed_step or values[protocol.LEARNING_RATE]
+        if not (isinstance(lr, int | float) and 0 < lr < math.inf):
+            raise InputError(f"lr = {lr!r}: should be a positive number")
+        self._step = lr * optimizer.decay(self.settings, round, (server_round - 1) / self._rounds)
+        values[protocol.ROUND] = server_round
+
+        invited, requests, writer = self._sample(round), {}, self._writer
         for node, member in self.roster.members.items():
             low, high = invited.searchsorted([member.devices.start, member.devices.stop])
             if len(devices := invited[low:high]):
-                requests[node] = exchange.request(node, member, devices, arrays, values, self._task)
+                if member.kind == "fl-ris":
+                    message = writer.to_our_node(node, member, devices, arrays, round, self._step)
+                else:
+                    message = writer.to_users_client(node, member, "train", arrays, values, round)
+                requests[node] = exchange.Request(message, member, devices)
         self._collection = Collection(
-            self.settings, self.layout, server_round, self.state, lr, invited, self.faults, requests
+            self.settings,
+            layout,
+            self.weighted_by_key,
+            round,
+            self.state,
+            lr,
+            invited,
+            self.faults,
+            requests,
         )
         return [request.message for request in requests.values()]
 
@@ -126,41 +192,67 @@ class OverTheAirStrategy(FedAvg):
         """Raises `QuorumLost` or `Diverged`, and leaves the model as it was, if it cannot step."""
         collection = self._collection
         assert collection, "configure_train comes first"
-        settings, layout = self.settings, collection.layout
+        settings, layout, round = self.settings, collection.layout, collection.round
         collection.take(replies)
         for fault in self.faults:
             self.on_fault(fault)
         reply, weights = collection.sound()
-        self.updates = updates = Updates(reply.vectors, reply.devices, weights, layout.layers)
-        if self.moments is None:
-            self.moments = np.zeros(
-                (optimizer.MOMENTS[settings.optimizer], layout.dimension), layout.dtype
-            )
+        sent, layers = layout.moved_by(reply.vectors)
+        self.updates = updates = Updates(reply.vectors[:, sent], reply.devices, weights, layers)
+        if self.moments is None or self.moments.shape[1] != layout.dimension:
+            count = optimizer.MOMENTS[settings.optimizer]
+            self.moments = np.zeros((count, layout.dimension), layout.dtype)
 
-        state = self.state.copy()
         with np.errstate(over="ignore", invalid="ignore"):
-            estimate = self.aggregator(updates, server_round)
-            step, moments = optimizer.direction(
-                settings, estimate.vector, self.moments, server_round
-            )
-            state[: layout.dimension] -= collection.lr * step
-            state[layout.buffers] += weights @ reply.buffers
+            estimate = self.aggregator(updates, round)
+            gradient = np.zeros(layout.dimension, estimate.vector.dtype)
+            gradient[sent] = estimate.vector
+            direction, moments = optimizer.direction(settings, gradient, self.moments, round)
+            stepped = (self.state.weights - self._step * direction).astype(layout.dtype, copy=False)
             error = float(row_norms(estimate.vector - updates.mean))
-        if not np.isfinite(state).all():
-            raise Diverged(f"the weights are not finite after round {server_round}")
-        self.state, self.moments = state, moments
+        if not np.isfinite(stepped).all():
+            raise Diverged(f"the weights are not finite after round {round}")
+        averaged = {name: buffers.mean(rows, weights) for name, rows in reply.buffers.items()}
+        self.state, self.moments = ModelState(stepped, {**self.state.buffers, **averaged}), moments
+        self._arrays = protocol.pack(layout.arrays_of(self.state))
         power = updates.mean_norm**2 or math.nan
-        self._arrays = protocol.pack(layout.unflatten(state))
-        return self._arrays, MetricRecord(
-            {
-                "train_loss": float(weights @ reply.losses),
-                "nmse": error**2 / power,
-                "nmse_theory": float(estimate.theory_mse) / power,
-                "update_norm": updates.mean_norm,
-                "devices": len(weights),
-                "channel_uses": estimate.channel_uses,
-                "energy_mj": estimate.energy_mj,
-                "clipped_share": float(estimate.clipped_share),
-                "learning_rate": collection.lr,
-            }
-        )
+        measured = {
+            "nmse": error**2 / power,
+            "nmse_theory": float(estimate.theory_mse) / power,
+            "update_norm": updates.mean_norm,
+            "devices": len(weights),
+            "channel_uses": estimate.channel_uses,
+            "energy_mj": estimate.energy_mj,
+            "clipped_share": float(estimate.clipped_share),
+            "learning_rate": self._step,
+        }
+        stated = self._client_metrics(collection, self.reserved_metrics | measured.keys())
+        loss = {"train_loss": float(weights @ reply.losses)}
+        return self._arrays, MetricRecord(loss | measured | stated)
+
+    def _client_metrics(self, collection: Collection, reserved: set[str]) -> dict[str, Any]:
+        if not collection.client_contents:
+            return {}
+        means = self.train_metrics_aggr_fn(collection.client_contents, self.weighted_by_key)
+        return {f"client_{name}" if name in reserved else name: means[name] for name in means}
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """As FedAvg, with a seeded choice of the nodes, and for NumPyClients too."""
+        if not self.fraction_evaluate:
+            return []
+        members, round = list(self.roster.members.items()), self._earlier_rounds + server_round
+        count = max(int(len(members) * self.fraction_evaluate), self.min_evaluate_nodes)
+        order = stream(self.settings.seed, "evaluators", round).permutation(len(members))
+        values = {**self._options, **config, protocol.ROUND: server_round}
+        return [
+            self._writer.to_users_client(node, member, "evaluate", arrays, values, round)
+            for node, member in (members[index] for index in sorted(order[:count]))
+        ]
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        modern = [foreign.as_evaluation(reply, self.weighted_by_key) for reply in replies]
+        return super().aggregate_evaluate(server_round, modern)

@@ -1,28 +1,32 @@
 """One training run on any Grid: rounds, evaluation, and an orderly end."""
 
 import io
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from flwr.app import ConfigRecord
+from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
 
 from fl_ris import plugins, protocol
-from fl_ris.arrays import Real
+from fl_ris.envelopes import ClientStates
 from fl_ris.errors import Diverged, FlRisError, QuorumLost, describe
 from fl_ris.forecast import forecast
 from fl_ris.interrupts import uninterrupted
+from fl_ris.layout import ModelState
 from fl_ris.machine import numeric_libraries_on_one_thread, require_memory
 from fl_ris.runs.checkpoint import Checkpoint
 from fl_ris.runs.files import write_atomically
 from fl_ris.runs.folder import RUN_COLUMNS, RunFolder, deciding, named_files
-from fl_ris.runs.recorder import Recorder, record_enrolment, saved_progress
+from fl_ris.runs.recorder import LATER_METRICS, Recorder, record_enrolment, saved_progress
 from fl_ris.runs.watcher import Watcher
 from fl_ris.settings import Settings
-from fl_ris.tasks.base import seeded_torch
-from fl_ris.tasks.learner import Learner
+from fl_ris.tasks.generators import seeded
+from fl_ris.tasks.learner import Learner, training_flags
+from fl_ris.tasks.rehearsal import rehearse
 
 from . import optimizer
 from .roster import Fault
@@ -36,27 +40,35 @@ class Training:
 
     def __init__(self, settings: Settings, wait_s: float = 0.0) -> None:
         self.settings = settings
-        self.learner = learner = Learner(settings)
-        dimension = learner.layout.dimension
-        require_memory(
-            4 * dimension * (5 * settings.devices + 3 * settings.interferers),
-            f"{settings.devices:,} updates of {dimension:,} parameters",
-        )
-        self.strategy = OverTheAirStrategy(settings, learner.model, wait_s=wait_s)
-        with plugins.blame(learner.label):
-            federation = learner.task.deal(settings)
-        self.notes = [*(() if settings.client else federation.notes), *settings.idle().values()]
-        self._test = federation.test.to(settings.accelerator)
-        self._initial_state = learner.state()
-        with numeric_libraries_on_one_thread():
+        if not torch.cuda.is_available():  # the nodes may have GPUs though the server has none
+            settings = settings.model_copy(update={"accelerator": "cpu"})
+        with numeric_libraries_on_one_thread(), training_flags():
+            self.learner = learner = Learner(settings)
+            dimension = learner.layout.dimension
+            self.strategy = OverTheAirStrategy(self.settings, learner.model, wait_s=wait_s)
+            require_memory(
+                4 * dimension * (5 * settings.devices + 3 * settings.interferers),
+                f"the updates of devices = {settings.devices:,} with {dimension:,} parameters",
+            )
+            with plugins.blame(learner.label):
+                federation = learner.task.deal(settings)
+                if not settings.client:
+                    train = federation.train.to(settings.accelerator)
+                    rehearse(Learner(settings), train, federation.shards, settings)
+            self.notes = [*(() if settings.client else federation.notes), *settings.idle().values()]
+            self._test = federation.test.to(settings.accelerator)
+            self._initial_state = learner.state()
             self.scores = list(self.evaluate(self._initial_state))
+        self.strategy.reserved_metrics |= {"test_accuracy", LATER_METRICS, *self.scores}
 
-    def evaluate(self, state: Real) -> dict[str, float]:
+    def evaluate(self, state: ModelState) -> dict[str, float]:
         self.learner.load(state)
-        seeded = seeded_torch(
-            self.settings.seed, "evaluation", accelerator=self.settings.accelerator
-        )
-        with torch.no_grad(), seeded, plugins.blame(self.learner.label):
+        with (
+            training_flags(),
+            torch.no_grad(),
+            seeded(self.settings.seed, "evaluation"),
+            plugins.blame(self.learner.label),
+        ):
             scores = self.learner.task.evaluate(self.learner.model.eval(), self._test)
             if not scores or scores.keys() & set(RUN_COLUMNS) - {"test_accuracy"}:
                 raise ValueError(
@@ -66,18 +78,19 @@ class Training:
 
     def starting_point(self, folder: RunFolder) -> Checkpoint:
         settings, layout = self.settings, self.learner.layout
+        frozen = layout.buffer_names & dict(self.learner.model.named_parameters()).keys()
         moments = np.zeros((optimizer.MOMENTS[settings.optimizer], layout.dimension), layout.dtype)
-        fresh = Checkpoint(
-            0,
-            self._initial_state,
-            moments,
-            ((0, 0),) * 2,
-            deciding(settings),
-            {},
-            0,
-            named_files(settings),
+        return saved_progress(folder, settings, self._initial_state, frozen) or Checkpoint(
+            round=0,
+            state=self._initial_state,
+            moments=moments,
+            marks=((0, 0), (0, 0)),
+            settings=deciding(settings),
+            first_round={},
+            training_s=0,
+            files=named_files(settings),
+            client_states={},
         )
-        return saved_progress(folder, settings, layout.size) or fresh
 
     def run(self, grid: Grid, folder: RunFolder, watcher: Watcher) -> None:
         """Start or continue in a folder that the caller has locked.
@@ -114,12 +127,12 @@ class Training:
             watcher.warn(str(fault))
 
         strategy.moments, strategy.on_fault = start.moments, on_fault
-        arrays, first = protocol.pack(self.learner.layout.unflatten(start.state)), start.first_round
+        arrays, first = protocol.pack(self.learner.layout.arrays_of(start.state)), start.first_round
+        client_states = ClientStates(start.client_states)
         for round in range(start.round + 1, settings.rounds + 1):
-            messages = strategy.configure_train(round, arrays, ConfigRecord(), grid)
-            arrays, metrics = strategy.aggregate_train(
-                round, grid.send_and_receive(messages, timeout=settings.timeout_s)
-            )
+            messages = list(strategy.configure_train(round, arrays, ConfigRecord(), grid))
+            replies = self._exchange(grid, messages, client_states)
+            arrays, metrics = strategy.aggregate_train(round, replies)
             row: dict[str, Any] = {"round": round, **metrics}
             if round == 1 and strategy.updates:
                 first = {"loss": row["train_loss"]}
@@ -132,8 +145,24 @@ class Training:
                 )
             if round % settings.eval_every == 0 or round == settings.rounds:
                 row |= self.evaluate(strategy.state)
-            recorder.round(row, strategy.state, strategy.moments, first)
+            recorder.round(
+                row,
+                state=strategy.state,
+                moments=strategy.moments,
+                first_round=first,
+                client_states=client_states.saved,
+            )
             watcher.advanced(round, self.scores[0], row.get(self.scores[0]))
+
+    def _exchange(
+        self, grid: Grid, messages: list[Message], client_states: ClientStates
+    ) -> Iterable[Message]:
+        send = partial(grid.send_and_receive, timeout=self.settings.timeout_s)
+        if not self.settings.client:
+            return send(messages)
+        members = self.strategy.roster.members
+        devices = {node: m.devices.start for node, m in members.items() if m.is_known}
+        return client_states.exchange(messages, send, devices)
 
     def _header(self, forecast: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -161,6 +190,7 @@ class Training:
         with uninterrupted():
             recorder.stop()
             scores = self.evaluate(recorder.reached.state)
+            self.learner.load(recorder.reached.state)  # a forward pass may have changed it
             weights = io.BytesIO()
             torch.save({k: v.cpu() for k, v in self.learner.model.state_dict().items()}, weights)
             write_atomically(folder.model, weights.getvalue())

@@ -64,7 +64,7 @@ def cluster():
 
 
 def workers_of(node):
-    return [p for p in alive(processes.family([node])) if "_Actor" in " ".join(p.cmdline())]
+    return [p for p in alive(processes.family([node])) if "ray::Actor" in " ".join(p.cmdline())]
 
 
 def test_a_cluster_gives_locals_model_though_a_worker_and_then_a_node_are_killed(cluster, tmp_path):

@@ -37,9 +37,24 @@ class Blobs(fl_ris.Task):
         return nn.Sequential(nn.Linear(5, 6), nn.Tanh(), nn.Linear(6, 3))
 
 
+class Normalised(Blobs):
+    """With a frozen layer that comes before the buffers."""
+
+    def model(self):
+        frozen = nn.Linear(5, 6).requires_grad_(False)
+        return nn.Sequential(frozen, nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 3))
+
+
 class WrongModel(Blobs):
     def model(self):
         return nn.Linear(7, 3)
+
+
+class SeesGpus(Blobs):
+    def model(self):
+        import ray
+
+        raise RuntimeError(f"the worker was given {len(ray.get_gpu_ids())} GPU")
 
 
 class OverBudget(fl_ris.StatisticalScheme):

@@ -3,12 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from flwr.app import ConfigRecord
+from flwr.app import ArrayRecord, ConfigRecord
 from support import BLOBS, PLUGINS, assert_mean, distance, train
 
 import fl_ris
-from fl_ris import protocol
-from fl_ris.layout import arrays_of
 from fl_ris.tasks.learner import Learner
 
 
@@ -74,14 +72,14 @@ def test_with_30_percent_dropping_the_estimate_is_unbiased_for_those_who_transmi
     with fl_ris.open_grid(settings) as grid:
         for round in range(1, 301):
             messages = strategy.configure_train(
-                round, protocol.pack(arrays_of(start)), ConfigRecord(), grid
+                round, ArrayRecord(start.state_dict()), ConfigRecord(), grid
             )
-            before = strategy.state
+            before = strategy.state.weights
             strategy.aggregate_train(round, grid.send_and_receive(messages))
             dropped = [device for fault in strategy.faults for device in fault.devices]
             assert sorted([*dropped, *strategy.updates.devices]) == list(range(8))
             mean = strategy.updates.vectors.mean(axis=0)
-            gains.append((before - strategy.state) @ mean / (mean @ mean))
+            gains.append((before - strategy.state.weights) @ mean / (mean @ mean))
             counts.append(len(dropped))
     assert_mean(np.array(counts), 0.3 * 8, detects=0.3)
     assert_mean(np.array(gains), 1, detects=0.1)
@@ -90,7 +88,7 @@ def test_with_30_percent_dropping_the_estimate_is_unbiased_for_those_who_transmi
 def test_a_node_that_leaves_is_missed_and_one_that_joins_takes_its_devices(monkeypatch):
     settings = fl_ris.Settings(task=BLOBS, engine="local", nodes=2)
     strategy = fl_ris.OverTheAirStrategy(settings, on_fault=lambda fault: None)
-    arrays, seen = protocol.pack(arrays_of(Learner(settings).model)), []
+    arrays, seen = ArrayRecord(Learner(settings).model.state_dict()), []
     with fl_ris.open_grid(settings) as grid:
         for round, online in enumerate([[2, 3], [3], [2, 3]], 1):
             monkeypatch.setattr(grid, "get_node_ids", lambda online=online: online)

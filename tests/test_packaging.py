@@ -18,7 +18,7 @@ from fl_ris.settings import GROUPS, Trials
 
 # Each imports only those before it. Names on one line do not import each other.
 LAYERS = """
-_bridge errors arrays interrupts data_cache
+_bridge errors arrays interrupts commands cgroups flower_internals envelopes
 machine randomness tables plugins updates layout theory
 geometry
 settings
@@ -35,8 +35,8 @@ cli
 """
 RANK = {name: rank for rank, line in enumerate(LAYERS.splitlines()) for name in line.split()}
 FRAMEWORK_USERS = {
-    "flwr": {"protocol", "server", "clients", "engines"},
-    "ray": {"engines", "experiments"},
+    "flwr": {"protocol", "envelopes", "flower_internals", "server", "clients", "engines"},
+    "ray": {"engines"},
 }
 
 

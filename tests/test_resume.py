@@ -82,7 +82,7 @@ def flip_a_bit(path):
         (lambda d: edit(d / "config.toml", "seed = 0", "seed = 1"), "seed changed since"),
         (lambda d: edit(d / "config.toml", '"constant"', '"cosine"'), "cannot be extended"),
         (
-            lambda d: edit(d / "summary.json", '"format_version": 1', '"format_version": 99'),
+            lambda d: edit(d / "summary.json", '"format_version": 2', '"format_version": 99'),
             "newer fl-ris",
         ),
     ],
@@ -123,15 +123,33 @@ def test_two_processes_cannot_write_one_folder(cli, tmp_path):
     assert (code, "another process is writing" in output) == (2, True)
 
 
-def test_a_folder_of_format_1_opens_whole(cli, tmp_path):
-    """The fixture is a run of 10 rounds. Later releases must read, report and extend it."""
-    folder = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "run")
+@pytest.fixture
+def format_1(tmp_path):
+    """Folders that the first release wrote, moved here from /study."""
+    study = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "study")
+    for file in [*study.rglob("*.toml"), *study.rglob("*.json")]:
+        file.write_text(file.read_text().replace("/study", str(study)))
+    for file in study.rglob("checkpoint.npz"):
+        arrays = dict(np.load(file))
+        np.savez(file, **arrays | {"facts": str(arrays["facts"]).replace("/study", str(study))})
+    return study
+
+
+@pytest.mark.parametrize("name", ["run", "buffers", "sweep/runs/0001"])
+def test_a_run_of_format_1_opens_whole_and_goes_on(cli, format_1, name):
+    folder = format_1 / name
     assert RunFolder(folder).summary()["format_version"] == 1
-    assert cli("report", folder, "--out", tmp_path / "report")[0] == 0
+    assert cli("report", folder, format_1 / "mse", "--out", format_1 / "report")[0] == 0
     settings = RunFolder(folder).settings()
     assert distance(folder, fl_ris.train(settings).model) < 1e-4
-    assert (
-        distance(fl_ris.resume(folder, rounds=20).model, fl_ris.train(settings, rounds=20).model)
-        < 1e-4
-    )
+    fl_ris.resume(folder, rounds=15)
+    resumed, whole = fl_ris.resume(folder, rounds=20), fl_ris.train(settings, rounds=20)
+    assert distance(resumed.model, whole.model) < 1e-4
     assert rows_written(folder) == 20
+
+
+def test_a_sweep_of_format_1_goes_on_reading_its_table_as_it_did(format_1):
+    """Today the table's id would be left out, and its classes A and a refused."""
+    assert fl_ris.resume(format_1 / "sweep")["rounds_done"].tolist() == [3, 3]
+    assert fl_ris.resume(format_1 / "sweep", rounds=5)["rounds_done"].tolist() == [5, 5]
+    assert "2 of 2" in (format_1 / "sweep/report.html").read_text()

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from fl_ris.clients.batches import draw_batches
-from fl_ris.clients.one_pass import OnePass
 from hypothesis import given
 from hypothesis import strategies as st
 from support import BLOBS, EXAMPLES, distance, flat, train
@@ -14,8 +13,8 @@ from torch.nn import functional
 import fl_ris
 from fl_ris.clients import Trainer
 from fl_ris.tasks import splits
-from fl_ris.tasks.base import seeded_torch
 from fl_ris.tasks.examples import Shards
+from fl_ris.tasks.generators import seeded
 from fl_ris.tasks.learner import Learner
 
 MNIST_COUNTS = [5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949]
@@ -160,6 +159,12 @@ class MeanLoss(Zoo):
         return functional.cross_entropy(outputs, targets)
 
 
+class Clipped(Zoo):
+    def gradient(self, model, batch):
+        loss, gradient = super().gradient(model, batch)
+        return loss, gradient.clamp(-1e3, 1e3)  # so wide that no probe would notice
+
+
 def looped(settings, round):
     """Each device's gradient from a model of its own."""
     federation, rows = Learner(settings).task.deal(settings), []
@@ -167,7 +172,7 @@ def looped(settings, round):
     for device in range(settings.devices):
         learner, chosen = Learner(settings), batches.rows[device, 0, : batches.counts[device]]
         inputs, targets = federation.train.inputs[chosen], federation.train.targets[chosen]
-        with seeded_torch(settings.seed, "dropout", round, device):
+        with seeded(settings.seed, "dropout", round, device):
             learner.task.loss(
                 learner.model(learner.task.prepare(inputs)), targets
             ).mean().backward()
@@ -180,7 +185,7 @@ def looped(settings, round):
 def check_against_loop(settings, is_one_pass):
     trainer, expected = Trainer(settings), looped(settings, 3)
     found = trainer.updates(Learner(settings).state(), np.arange(settings.devices), 3, 0.1).vectors
-    assert isinstance(trainer.path, OnePass) == is_one_pass
+    assert bool(trainer.one_pass and not trainer.draws) == is_one_pass
     assert np.all(
         np.linalg.norm(found - expected, axis=1) <= 1e-4 * np.linalg.norm(expected, axis=1)
     )
@@ -199,11 +204,19 @@ def test_updates_equal_a_per_device_loop(name):
     )
 
 
-@pytest.mark.parametrize("task", ["BatchCentredInputs", "MeanLoss", "RarelyFlipped"])
-def test_a_loss_or_prepare_that_mixes_examples_takes_the_loop(task):
-    check_against_loop(
-        fl_ris.Settings(task=f"test_updates:{task}(name=residual)", devices=4), False
-    )
+@pytest.mark.parametrize(
+    ("task", "is_one_pass"),
+    [
+        ("BatchCentredInputs", True),
+        ("MeanLoss", True),
+        ("RarelyFlipped", False),
+        ("Clipped", False),
+    ],
+)
+def test_a_tasks_own_methods_see_one_devices_batch(task, is_one_pass):
+    values = {"devices": 6, "split": "dirichlet", "batch_size": 18}  # unequal batches
+    settings = fl_ris.Settings(task=f"test_updates:{task}(name=residual)", **values)
+    check_against_loop(settings, is_one_pass)
 
 
 @pytest.mark.parametrize("task", ["mnist-5k", "localization"])
@@ -244,7 +257,7 @@ def federated_by_hand(settings, optimizer, factor=lambda round: 1.0):
             model = Learner(settings).model
             model.load_state_dict(server.model.state_dict())
             local = torch.optim.SGD(model.parameters(), lr)
-            with seeded_torch(settings.seed, "dropout", round, device):
+            with seeded(settings.seed, "dropout", round, device):
                 for rows in batches.rows[device]:
                     loss = functional.cross_entropy(
                         model(federation.train.inputs[rows]), federation.train.targets[rows]
@@ -322,5 +335,5 @@ def test_cuda_gives_the_cpus_model(task):
     )
     assert distance(on_gpu, on_cpu) < 1e-4
     assert distance(again, on_gpu) == 0
-    paths = [Trainer(fl_ris.Settings(task=task, accelerator=a)).path for a in ("cpu", "cuda")]
+    paths = [Trainer(fl_ris.Settings(task=task, accelerator=a)).one_pass for a in ("cpu", "cuda")]
     assert type(paths[0]) is type(paths[1])

@@ -1,5 +1,6 @@
 """Aggregation over the air: a scheme, a channel and an attack joined."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,8 +61,10 @@ class AirAggregator(Aggregator):
             self.channel.elements(settings),
         )
         require_memory(
-            64 * senders * elements,
-            f"the channels of {senders:,} senders and {elements:,} elements",
+            64 * senders * elements
+            + scheme.memory_bytes(math.ceil(settings.participation * settings.devices)),
+            f"{self._scheme_label} with devices = {settings.devices:,}, interferers = "
+            f"{len(placement.interferers):,} and {elements:,} elements",
         )
         self.amplitudes = self._amplitudes(placement.devices)
         interferers = placement.interferers

@@ -14,6 +14,7 @@ from fl_ris.arrays import Real
 from fl_ris.attacks import unit_signals
 from fl_ris.channels.placement import Placement
 from fl_ris.errors import InputError
+from fl_ris.machine import require_memory
 from fl_ris.settings import Settings
 from fl_ris.updates import Updates
 
@@ -33,6 +34,10 @@ class Rule(plugins.Plugin):
 
     def senders_needed(self, attackers: int) -> int:
         return 1
+
+    def memory_bytes(self, senders: int) -> int:
+        """What `combine` needs beyond the vectors, such as for a matrix of their distances."""
+        return 0
 
     @abstractmethod
     def combine(self, vectors: Real, attackers: int) -> Real:
@@ -73,6 +78,9 @@ class Krum(Rule):
 
     def senders_needed(self, attackers: int) -> int:
         return max(2 * attackers + 3, self.keep)
+
+    def memory_bytes(self, senders: int) -> int:
+        return 32 * senders**2
 
     def combine(self, vectors: Real, attackers: int) -> Real:
         gram = (vectors @ vectors.T).astype(np.float64)
@@ -123,6 +131,11 @@ class DigitalAggregator(Aggregator):
                 f"{self._label} needs {needed} senders in all against {self._attackers} "
                 f"interferers, but there are {senders}"
             )
+        require_memory(
+            rule.memory_bytes(senders),
+            f"{self._label} with devices = {settings.devices:,} and interferers = "
+            f"{self._attackers:,}",
+        )
         if rule.uses_radio and settings.weighting != "equal":
             raise InputError(f"{self._label} cannot weight devices by their examples")
 

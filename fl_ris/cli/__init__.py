@@ -1,5 +1,6 @@
 """The command line. It imports nothing heavy until a command runs."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +15,8 @@ from fl_ris.interrupts import interruptible
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 2 bad input, 130 interrupted, 1 any other failure."""
     words = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot take Greek letters
+        sys.stdout.reconfigure(errors="replace")
     try:
         if words and not words[0].startswith("-") and words[0] not in app:
             commands = [name for name in app if not name.startswith("-")]

@@ -1,29 +1,54 @@
 """Flower Grids that deliver messages at once: `local` in this process, `ray` on Ray actors."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from fl_ris.commands import command
+from fl_ris.engines.ray_session import callers_ray_is_up
 from fl_ris.errors import InputError
 from fl_ris.settings import Settings
 
 if TYPE_CHECKING:
     from fl_ris.engines.grid import DirectGrid
 
-__all__ = ["open_grid"]
+__all__ = ["check_engine", "open_grid"]
+
+
+def check_engine(settings: Settings) -> None:
+    """Refuse, before anything starts, what this machine cannot run."""
+    if settings.engine == "ray" and find_spec("ray") is None:
+        raise InputError(
+            "the engine ray needs Ray, which is not installed (Flower leaves it out on Windows "
+            "from Python 3.13 on); the engine local gives the same results: --engine local"
+        )
+    joins = settings.engine == "ray" and (settings.ray_address or callers_ray_is_up())
+    if settings.accelerator == "cuda" and not joins:
+        import torch
+
+        if not torch.cuda.is_available():
+            raise InputError("accelerator = 'cuda', but torch finds no CUDA device")
 
 
 @contextmanager
 def open_grid(settings: Settings) -> Iterator["DirectGrid"]:
     """The Grid of `settings.engine`. Any Flower Strategy can run on it."""
-    if settings.engine == "local":
-        from fl_ris.engines.local import LocalGrid
+    from fl_ris.clients import check_client
+    from fl_ris.flower_internals import as_server_of
 
-        yield LocalGrid(settings)
-    elif settings.engine == "ray":
-        from fl_ris.engines.ray_grid import ray_grid
-
-        with ray_grid(settings) as grid:
-            yield grid
-    else:
+    if settings.engine == "flower":
         raise InputError("the engine flower has its Grid in the SuperLink's process")
+    with command(), ExitStack() as stack:
+        check_engine(settings)
+        check_client(settings)
+        if settings.engine == "local":
+            from fl_ris.engines.local import LocalGrid
+
+            grid: DirectGrid = LocalGrid(settings)
+        else:
+            from fl_ris.engines.ray_grid import ray_grid
+
+            grid = stack.enter_context(ray_grid(settings))
+        with as_server_of(grid.run.run_id):
+            yield grid

@@ -1,6 +1,7 @@
 """The engine `flower`: a real SuperLink and SuperNodes on loopback, for the length of one run."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,14 +15,15 @@ from typing import Any
 import psutil
 import tomli_w
 
-from fl_ris.engines.host import run_config
 from fl_ris.engines.privacy import SWITCHES
 from fl_ris.engines.processes import Janitor, janitor
 from fl_ris.errors import FlRisError
 from fl_ris.machine import require_memory
+from fl_ris.protocol import run_config
 from fl_ris.settings import Settings
 
 HOST = "127.0.0.1"
+_GUARDED = (sys.executable, "-m", "fl_ris.engines.guard")
 _START_S = 60.0
 _NODE_BYTES = 800e6
 _APP = """import fl_ris.clients.app, fl_ris.server.app
@@ -51,6 +53,7 @@ class Federation:
                     [sysconfig.get_path("scripts"), os.environ.get("PATH", "")]
                 ),
                 "PYTHONPATH": os.pathsep.join(importable),
+                "PYTHONUNBUFFERED": "1",
                 "NO_PROXY": HOST,
                 "no_proxy": HOST,
             }
@@ -73,7 +76,7 @@ class Federation:
         entry = {"address": f"{HOST}:{self.port}", **(connection or {"insecure": True})}
         (self.home / "config.toml").write_text(tomli_w.dumps({"superlink": {"loopback": entry}}))
         link = self.spawn(
-            *("flower-superlink", "--host", HOST, "--port", self.port),
+            *(*_GUARDED, "flower-superlink", "--host", HOST, "--port", self.port),
             *("--disable-runtime-dependency-installation", *(security or ["--insecure"])),
         )
         deadline = time.monotonic() + _START_S
@@ -86,7 +89,8 @@ class Federation:
 
     def start_node(self, config: str, *security: Any) -> psutil.Popen:
         return self.spawn(
-            *("flower-supernode", "--superlink", f"{HOST}:{self.port}", "--node-config", config),
+            *(*_GUARDED, "flower-supernode", "--superlink", f"{HOST}:{self.port}"),
+            *("--node-config", config),
             *("--host", HOST, "--port", free_port(), *(security or ["--insecure"])),
         )
 
@@ -95,7 +99,7 @@ class Federation:
         return self.spawn("flwr", "run", app, "loopback", "--stream", *arguments)
 
     def log_tail(self) -> str:
-        lines = self.log.read_text(errors="replace").splitlines()
+        lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
         own = [line.partition(": ")[2] for line in lines if line.startswith("fl_ris.errors.")]
         return own[-1] if own else "\n".join(lines[-20:])
 
@@ -128,4 +132,7 @@ def federated_run(settings: Settings, folder: Path) -> Iterator[tuple[Federation
         running.start_link()
         for node in range(nodes):
             running.start_node(f"partition-id={node} num-partitions={nodes}")
-        yield running, running.submit(app)
+        try:
+            yield running, running.submit(app)
+        finally:  # it holds what the clients have printed
+            shutil.copyfile(running.log, folder / running.log.name)

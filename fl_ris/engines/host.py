@@ -6,17 +6,13 @@ from typing import Any
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 
-from fl_ris.clients import client_app, find_app
+from fl_ris.clients import check_client, client_app
 from fl_ris.engines.grid import FIRST_NODE_ID
-from fl_ris.errors import describe
+from fl_ris.errors import located
 from fl_ris.machine import default_threads
+from fl_ris.protocol import run_config
 from fl_ris.settings import Settings
-
-
-def run_config(settings: Settings) -> dict[str, Any]:
-    """The settings as Flower's run config, which takes no lists."""
-    values = settings.values()
-    return {k.replace("_", "-"): v for k, v in values.items() if not isinstance(v, list)}
+from fl_ris.tasks.generators import kept_generators
 
 
 class Host:
@@ -26,11 +22,16 @@ class Host:
             "num-partitions": nodes,
             "threads": settings.threads or default_threads(),
         }
-        self._is_foreign = bool(settings.client and find_app(settings.client))
+        check_client(settings)
+        self._is_foreign = bool(settings.client)
         self._contexts: dict[int, Context] = {}
         self._running: dict[int, threading.Thread] = {}
 
-    def answer(self, message: Message, timeout_s: float | None) -> Message | None:
+    def answer_all(self, messages: list[Message], timeout_s: float | None) -> list[Message]:
+        replies = (self._answer(message, timeout_s) for message in messages)
+        return [reply for reply in replies if reply is not None]
+
+    def _answer(self, message: Message, timeout_s: float | None) -> Message | None:
         """A user's client runs on a thread, so that one that hangs holds up no other node.
 
         Its node is silent until the thread ends.
@@ -42,8 +43,9 @@ class Host:
             return None
         thread = threading.Thread(target=lambda: replies.append(self._call(message)), daemon=True)
         self._running[node] = thread
-        thread.start()
-        thread.join(timeout_s)
+        with kept_generators():  # which the client's turn seeds
+            thread.start()
+            thread.join(timeout_s)
         return replies[0] if replies else None
 
     def _call(self, message: Message) -> Message:
@@ -54,10 +56,7 @@ class Host:
                 self._run_id, node, config, RecordDict(), self._run_config
             )
         try:
-            reply = client_app(message, self._contexts[node])
-            if not isinstance(reply, Message):
-                raise TypeError(f"the client gave a {type(reply).__name__}; expected a Message")
+            return client_app(message, self._contexts[node])
         except (Exception, SystemExit) as error:
-            failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, describe(error))
+            failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, located(error))
             return Message(failure, reply_to=message)
-        return reply

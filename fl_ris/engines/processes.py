@@ -16,6 +16,8 @@ from typing import IO
 
 import psutil
 
+_MAX_PATH_BYTES = 32  # Ray adds up to 70, and a socket's path may have 103
+
 
 def family(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
     members = []
@@ -35,7 +37,8 @@ def kill(processes: list[psutil.Process]) -> None:
 
 @dataclass(frozen=True)
 class Janitor:
-    folder: Path  # scratch space, with a path short enough for Ray's Unix sockets
+    folder: Path  # scratch space under TMPDIR, closed to other users
+    short_path: Path  # to the same folder, for Unix sockets, whose paths are limited
     _pipe: IO[str]
 
     def watch(self, processes: Iterable[psutil.Process]) -> None:
@@ -45,12 +48,17 @@ class Janitor:
 @contextmanager
 def janitor() -> Iterator[Janitor]:
     """At the end, kills the watched processes and their descendants, and removes the folder."""
-    folder = tempfile.mkdtemp(prefix="fl-ris-", dir="/tmp" if os.name == "posix" else None)
-    command = [sys.executable, "-P", __file__, folder]
+    folders = [Path(tempfile.mkdtemp(prefix="fl-ris-"))]
+    short_path = folders[0]
+    if os.name == "posix" and len(bytes(short_path)) > _MAX_PATH_BYTES:
+        folders.append(Path(tempfile.mkdtemp(prefix="fl-ris-", dir="/tmp")))
+        short_path = folders[1] / "link"
+        short_path.symlink_to(folders[0])
+    command = [sys.executable, "-P", __file__, *map(str, folders)]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True)
     assert process.stdin
     try:
-        yield Janitor(Path(folder), process.stdin)
+        yield Janitor(folders[0], short_path, process.stdin)
     finally:
         process.communicate()
 
@@ -62,4 +70,5 @@ if __name__ == "__main__":
             with suppress(psutil.Error):
                 watched.append(psutil.Process(int(pid)))
     kill(family(watched))
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    for folder in sys.argv[1:]:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
-import ray
 from flwr.app import Error, Message
 from flwr.common.constant import ErrorCode
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from fl_ris.engines.caller import Caller
 from fl_ris.engines.grid import FIRST_NODE_ID, DirectGrid
-from fl_ris.engines.ray_session import cluster_size, last_line, machines_with, own_home, ray_session
+from fl_ris.engines.ray_session import ray_session
 from fl_ris.engines.worker import Worker
 from fl_ris.errors import FlRisError
 from fl_ris.machine import MAX_DEFAULT_THREADS, require_memory
 from fl_ris.settings import Settings
+
+if TYPE_CHECKING:
+    from fl_ris.engines.ray_cluster import Cluster
 
 _DEFAULT_WORKERS_PER_MACHINE = 2  # each costs the server time in every round; threads do not
 _WORKER_BYTES = 600e6
@@ -25,45 +27,39 @@ _GRACE_S = 5.0
 class RayGrid(DirectGrid):
     """A worker that dies or freezes is replaced."""
 
-    def __init__(self, settings: Settings) -> None:
-        machines, cores = cluster_size()
+    def __init__(self, settings: Settings, cluster: "Cluster") -> None:
+        machines, cores = len(cluster.machines("CPU")), cluster.cores()
         workers = min(_DEFAULT_WORKERS_PER_MACHINE * machines, cores, settings.devices)
         nodes = settings.nodes or (settings.devices if settings.client else workers)
         if settings.nodes or settings.client:
             workers = min(nodes, cores, MAX_DEFAULT_THREADS * machines)
         if not settings.ray_address:
             require_memory(workers * _WORKER_BYTES, f"{workers} Ray workers")
-        super().__init__(nodes)
+        super().__init__(settings, nodes)
         threads = settings.threads or min(cores // workers, MAX_DEFAULT_THREADS)
         values = settings.values() | {"threads": threads}
-        self._arguments = (values, nodes, self.run.run_id, own_home(settings.ray_address))
-        gpus = ray.cluster_resources().get("GPU", 0) if settings.accelerator == "cuda" else 0
-        self._options = {
-            "num_cpus": 0,  # so that a cluster that has lost a machine still takes all the workers
-            "num_gpus": min(gpus / workers / 2, 1),
-        }
-        self._count = workers
+        self._arguments = (values, nodes, self.run.run_id, Caller.of(settings.ray_address))
+        # With room for twice the workers, a cluster can lose half of its GPUs.
+        self._gpus = cluster.gpu_share(2 * workers, settings.accelerator)
+        self._cluster, self._count = cluster, workers
         self._workers: dict[int, Worker] = {}
 
     def start(self, indices: Iterable[int] | None = None) -> None:
         """Start all the workers, or replace some."""
         indices = list(range(self._count) if indices is None else indices)
         for attempt in range(_START_ATTEMPTS):
-            machines = machines_with("GPU" if self._options["num_gpus"] else "CPU")
+            machines = self._cluster.machines("GPU" if self._gpus else "CPU")
             for index in indices:
                 if index in self._workers:
-                    self._workers[index].close()
+                    self._workers.pop(index).close()
                 machine = machines[(index + attempt) % len(machines)]
-                # Ray heeds only a hard affinity for an actor that asks for no resources.
-                pinned = NodeAffinitySchedulingStrategy(machine, soft=False)
-                spread = {"scheduling_strategy": pinned}
-                self._workers[index] = Worker(self._options | spread, *self._arguments)
+                self._workers[index] = Worker(self._cluster, machine, self._gpus, *self._arguments)
             try:
                 for index in indices:
                     self._workers[index].connect()
                 return
-            except (RayError, OSError) as error:  # it may have landed on a machine that just died
-                cause = last_line(error)
+            except OSError as error:  # it may have landed on a machine that just died
+                cause = str(error)
         raise FlRisError(f"no Ray worker would start; is fl-ris on every machine? {cause}")
 
     def close(self) -> None:
@@ -113,6 +109,6 @@ class RayGrid(DirectGrid):
 
 @contextmanager
 def ray_grid(settings: Settings) -> Iterator[RayGrid]:
-    with ray_session(settings.ray_address), closing(RayGrid(settings)) as grid:
+    with ray_session(settings.ray_address) as cluster, closing(RayGrid(settings, cluster)) as grid:
         grid.start()
         yield grid

@@ -1,107 +1,165 @@
-"""Starts and stops a private Ray instance, or joins a cluster."""
+"""Starts a private Ray instance or joins a cluster, with the driver in a process of its own.
 
-import logging
+A process that has been Ray's driver keeps sockets, hooks and settings of Ray's for good. So the
+caller never becomes one, unless it has started Ray itself.
+"""
+
 import os
+import pickle
+import secrets
 import socket
+import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import psutil
-import ray
-from ray._private import ray_constants
 
-from fl_ris.engines.privacy import environment, ray_environment
-from fl_ris.engines.processes import Janitor, janitor
-from fl_ris.errors import InputError, describe
-from fl_ris.interrupts import interruptible, uninterrupted
+from fl_ris.engines.privacy import ray_environment
+from fl_ris.engines.processes import Janitor, family, janitor, kill
+from fl_ris.errors import FlRisError, InputError, describe
+from fl_ris.interrupts import uninterrupted
 from fl_ris.machine import cores
 
-_QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
-_QUIET_ENVIRONMENT = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # and workers see the GPUs
-_FAIR_SHARE = {"RAY_worker_niceness": "0"}  # at Ray's 15, workers starve on a busy machine
+if TYPE_CHECKING:
+    from fl_ris.engines.ray_cluster import Cluster
+
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # workers see the GPUs, and Ray does not warn
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` it builds a new environment
+}
+_open: list["Cluster"] = []
+
+
+def callers_ray_is_up() -> bool:
+    ray = sys.modules.get("ray")
+    return bool(ray and ray.is_initialized())
 
 
 @contextmanager
-def ray_session(address: str | None) -> Iterator[None]:
-    """A Ray that the caller has already started is used, and left running."""
-    if ray.is_initialized():
-        yield
-        return
-    with ExitStack() as stack:
-        stack.enter_context(interruptible())  # puts back the handlers that Ray replaces
-        if address:
-            stack.callback(ray.shutdown)
-            _join(address)
-        else:
-            stack.enter_context(_own_instance(stack.enter_context(janitor())))
-        stack.enter_context(interruptible())
-        yield
+def ray_session(address: str | None) -> Iterator["Cluster"]:
+    """A Ray that the caller has started, or a session that is open, is used and left running."""
+    if _open:
+        yield _open[0]
+    elif callers_ray_is_up():
+        from fl_ris.engines.ray_cluster import Cluster
 
-
-@contextmanager
-def _own_instance(cleaner: Janitor) -> Iterator[None]:
-    me = psutil.Process()
-    earlier, was_clustered = set(me.children()), ray_constants.ENABLE_RAY_CLUSTER
-    ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the switch when it was imported
-    try:
-        with environment(ray_environment(cleaner.folder) | _QUIET_ENVIRONMENT | _FAIR_SHARE):
+        yield Cluster()
+    else:
+        with janitor() as cleaner, _driver(cleaner, address) as driver:
+            _open.append(cast("Cluster", driver))
             try:
-                ray.init(
-                    address="local",
-                    num_cpus=cores(),
-                    include_dashboard=False,
-                    _temp_dir=str(cleaner.folder),
-                    **_QUIET,
-                )
+                yield _open[0]
             finally:
-                cleaner.watch(started := set(me.children()) - earlier)
+                _open.clear()
+
+
+@contextmanager
+def _driver(cleaner: Janitor, address: str | None) -> Iterator["_Driver"]:
+    variables, options = dict(_ENVIRONMENT), dict[str, Any](address=address)
+    if address is None:
+        variables |= ray_environment(cleaner.folder) | {
+            # Without a secret, any user of the machine could join and run code as us.
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine
+        }
+        options = {
+            "address": "local",
+            "num_cpus": cores(),
+            "include_dashboard": False,
+            # Ray opens its folder to all users, so that lies within one that is closed.
+            "_temp_dir": str(cleaner.short_path / "ray"),
+        }
+    driver = _Driver(variables, cleaner.folder / "driver.log")
+    try:
+        cleaner.watch([driver.process])
         try:
-            yield
-        finally:
-            cleaner.watch(started)  # with the workers that have joined since
+            if address not in (None, "auto"):  # Ray itself would retry a wrong one for minutes
+                host, _, port = str(address).rpartition(":")
+                socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+            driver.ask(options)
+        except (OSError, ValueError, OverflowError) as error:
+            if address is None:
+                raise FlRisError(f"Ray did not start ({error}); try --engine local") from None
+            raise InputError(
+                f"no Ray cluster answers at ray_address = {address!r} ({describe(error)}); "
+                "expected HOST:PORT of the head, or auto"
+            ) from None
+        yield driver
     finally:
         with uninterrupted():
-            ray.shutdown()
-            ray_constants.ENABLE_RAY_CLUSTER = was_clustered
+            driver.close()
 
 
-def _join(address: str) -> None:
-    host, _, port = address.rpartition(":")
-    try:
-        if address != "auto":  # Ray itself would retry a wrong address for minutes
-            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-        with environment({"RAY_USAGE_STATS_ENABLED": "0"} | _QUIET_ENVIRONMENT):
-            ray.init(address=address, **_QUIET)
-    except (OSError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"no Ray cluster answers at ray_address = {address!r} ({describe(error)}); "
-            "expected HOST:PORT of the head, or auto"
-        ) from None
+class _Driver:
+    """Stands for a `Cluster` in another process, whose methods it calls through pipes."""
+
+    def __init__(self, variables: dict[str, str], log: Path) -> None:
+        importable = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+        variables = variables | {"PYTHONPATH": os.pathsep.join(filter(None, importable))}
+        self._log, self._is_waiting = log, False
+        with log.open("wb") as file:
+            self.process = psutil.Popen(
+                [sys.executable, "-P", "-c", f"import {__name__} as driver; driver.serve()"],
+                env=os.environ | variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=file,
+                start_new_session=True,  # Ctrl-C is the caller's to handle
+            )
+
+    def __getattr__(self, method: str) -> Any:
+        return partial(self._call, method)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        """After an interruption, only the tidying up goes on, and `close` does it all."""
+        return None if self._is_waiting else self.ask((method, arguments))
+
+    def ask(self, request: Any) -> Any:
+        self._is_waiting = True
+        try:
+            pickle.dump(request, self.process.stdin)
+            self.process.stdin.flush()
+            answer = pickle.load(self.process.stdout)
+        except (EOFError, OSError):
+            last_words = self._log.read_text(encoding="utf-8", errors="replace").splitlines()[-1:]
+            raise FlRisError(" ".join(["Ray's driver has ended.", *last_words])) from None
+        self._is_waiting = False
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        kill(family([self.process]))
+        with suppress(OSError):
+            self.process.stdin.close()
+        self.process.stdout.close()
+        self.process.wait()
 
 
-def machines_with(resource: str) -> list[str]:
-    """The ids of the live Ray nodes that have a resource, or of all if none has."""
-    live = [node for node in ray.nodes() if node["Alive"]]
-    return sorted(n["NodeID"] for n in [n for n in live if n["Resources"].get(resource)] or live)
+def serve() -> None:
+    """The driver's side of `_Driver`. Its first request holds the options of `ray.init`."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    from fl_ris.engines.ray_cluster import Cluster, connect
 
-
-def cluster_size() -> tuple[int, int]:
-    """The machines with cores, and all their cores."""
-    return len(machines_with("CPU")), max(int(ray.cluster_resources().get("CPU", 0)), 1)
-
-
-def last_line(error: Exception) -> str:
-    """Of Ray's errors, which hold whole tracebacks."""
-    return (str(error).strip() or type(error).__name__).splitlines()[-1]
-
-
-def own_home(address: str | None) -> str | None:
-    """What `adopt_home` needs, since our own instance's workers start with a private HOME."""
-    return None if address else str(Path.home())
-
-
-def adopt_home(home: str | None) -> None:
-    if home:
-        os.environ["HOME"] = home
+    cluster = Cluster()
+    with suppress(EOFError):
+        while True:
+            request, answer = pickle.load(sys.stdin.buffer), None
+            try:
+                if isinstance(request, dict):
+                    connect(**request)
+                else:
+                    answer = getattr(cluster, request[0])(*request[1])
+            except FlRisError as error:
+                answer = error
+            except Exception as error:  # Ray's own kinds would import Ray in the caller
+                answer = ConnectionError(" ".join(str(error).split()))
+            pickle.dump(answer, answers)
+            answers.flush()

@@ -12,7 +12,7 @@ from typing import Any
 import msgpack
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 
-from fl_ris.engines.flower_internals import metadata_values, restore_message
+from fl_ris.flower_internals import metadata_values, restore_message
 
 _LENGTH = struct.Struct("!Q")
 
@@ -57,28 +57,32 @@ def copied(message: Message) -> Message:
 
 
 class Connection:
-    """Sends batches of messages. A peer that has gone raises ConnectionError."""
+    """Sends batches of messages, each with a remark. A peer that has gone raises ConnectionError.
+
+    The two ends speak in turn, so nothing lies unread in the buffer between batches.
+    """
 
     def __init__(self, connected: socket.socket) -> None:
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.socket = connected
+        self.socket, self._reader = connected, connected.makefile("rb")
 
-    def send(self, messages: Sequence[Message], timeout_s: float | None = None) -> None:
+    def send(self, messages: Sequence[Message], remark: Any) -> None:
         blobs: list[bytes] = []
-        head = msgpack.packb([timeout_s, [_encode(message, blobs) for message in messages]])
+        head = msgpack.packb([remark, [_encode(message, blobs) for message in messages]])
         for part in (_LENGTH.pack(len(head)) + head, *blobs):
             self.socket.sendall(part)
 
-    def receive(self) -> tuple[list[Message], float | None]:
+    def receive(self) -> tuple[list[Message], Any]:
         (length,) = _LENGTH.unpack(self.read(_LENGTH.size))
-        timeout_s, messages = msgpack.unpackb(self.read(length))
-        return [_decode(values, self.read) for values in messages], timeout_s
+        remark, messages = msgpack.unpackb(self.read(length))
+        return [_decode(values, self.read) for values in messages], remark
 
     def read(self, length: int) -> bytes:
-        parts = []
-        while length:
-            parts.append(self.socket.recv(length, socket.MSG_WAITALL))
-            if not parts[-1]:
-                raise ConnectionError("the peer has gone")
-            length -= len(parts[-1])
-        return b"".join(parts)
+        content = self._reader.read(length)
+        if len(content) < length:
+            raise ConnectionError("the peer has gone")
+        return content
+
+    def close(self) -> None:
+        self._reader.close()
+        self.socket.close()

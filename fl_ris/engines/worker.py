@@ -1,82 +1,43 @@
-"""A Ray actor that hosts nodes, and the server's handle on it."""
+"""The server's handle on a Ray actor."""
 
-import secrets
 import selectors
 import socket
 import time
-from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import ray
 from flwr.app import Message
 
-from fl_ris.engines.flower_internals import begin_run
-from fl_ris.engines.ray_session import adopt_home
+from fl_ris.engines.printing import show
 from fl_ris.engines.wire import Connection
 from fl_ris.errors import InputError
-from fl_ris.machine import numeric_libraries_on_one_thread
-from fl_ris.settings import Settings
+
+if TYPE_CHECKING:
+    from fl_ris.engines.ray_cluster import Cluster
 
 _START_S = 120.0
 _LIVENESS_S = 1.0
-_TOKEN_BYTES = 32
-
-
-class _Actor:
-    def listen(self, values: dict[str, Any], nodes: int, run_id: int, home: str | None) -> Any:
-        """An address and the token that opens it, or what is wrong with the settings here."""
-        from fl_ris.engines.host import Host
-
-        adopt_home(home)
-        begin_run(run_id)
-        try:
-            self._host = Host(Settings(**values), nodes, run_id)
-        except InputError as error:
-            return str(error)
-        host = ray.util.get_node_ip_address()  # loopback, unless this is a cluster
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._listener = socket.create_server((host, 0), family=family)
-        self._token = secrets.token_bytes(_TOKEN_BYTES)
-        return self._listener.getsockname()[:2], self._token
-
-    def serve(self) -> None:
-        connection = self._accept()
-        with numeric_libraries_on_one_thread(), suppress(ConnectionError):
-            while True:
-                messages, timeout_s = connection.receive()
-                replies = (self._host.answer(message, timeout_s) for message in messages)
-                connection.send([reply for reply in replies if reply is not None])
-
-    def _accept(self) -> Connection:
-        """Only the holder of the token gets in, and then the port closes."""
-        with self._listener:
-            while True:
-                caller = self._listener.accept()[0]
-                caller.settimeout(5)
-                with suppress(OSError):
-                    connection = Connection(caller)
-                    if secrets.compare_digest(connection.read(_TOKEN_BYTES), self._token):
-                        caller.settimeout(None)
-                        return connection
-                caller.close()
 
 
 class Worker:
-    """Its methods raise OSError or RayError when the process has died or frozen."""
+    """Its methods raise OSError when the process has died or frozen."""
 
-    def __init__(self, options: dict[str, Any], *arguments: Any) -> None:
+    def __init__(
+        self, cluster: "Cluster", machine: tuple[str, str], gpus: float, *arguments: Any
+    ) -> None:
         """Begin to start; `connect` waits for the end of it."""
-        self._actor = ray.remote(_Actor).options(**options).remote()
-        self._listening = self._actor.listen.remote(*arguments)  # type: ignore[attr-defined]
+        self._cluster, self._address = cluster, machine[1]  # loopback, unless this is a cluster
+        self._actor = cluster.start_actor(machine[0], gpus)
+        self._listening = cluster.call_actor(self._actor, "listen", self._address, *arguments)
         self._connection: Connection | None = None
 
     def connect(self) -> None:
-        answer = ray.get(self._listening, timeout=_START_S)
+        answer = self._cluster.result(self._listening, _START_S)
         if isinstance(answer, str):
             raise InputError(f"on a Ray worker: {answer}")
-        self._serving = self._actor.serve.remote()  # type: ignore[attr-defined]
-        self._connection = Connection(socket.create_connection(tuple(answer[0]), _START_S))
-        self._connection.socket.sendall(answer[1])
+        port, token = answer
+        self._serving = self._cluster.call_actor(self._actor, "serve")
+        self._connection = Connection(socket.create_connection((self._address, port), _START_S))
+        self._connection.socket.sendall(token)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._connection.socket, selectors.EVENT_READ)
 
@@ -90,15 +51,18 @@ class Worker:
     def receive(self) -> list[Message]:
         assert self._connection
         while not self._selector.select(_LIVENESS_S):
-            if ray.wait([self._serving], timeout=0)[0]:  # a lost machine closes no connection
+            # A machine that is lost closes no connection.
+            if self._cluster.first_done([self._serving], 0) is not None:
                 raise ConnectionError("the worker has ended")
             if self._deadline is not None and time.monotonic() > self._deadline:
                 raise TimeoutError
-        return self._connection.receive()[0]
+        replies, printed = self._connection.receive()
+        show(printed)
+        return replies
 
     def close(self) -> None:
         if self._connection:
-            self._connection.socket.close()
+            self._connection.close()
             self._selector.close()
             self._connection = None
-        ray.kill(self._actor)  # type: ignore[arg-type]
+        self._cluster.kill_actor(self._actor)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fl_ris.config import distinct_cells, read_config
+from fl_ris.config import distinct_cells
 from fl_ris.plots.curves import is_error
 from fl_ris.runs.folder import FREE_SETTINGS, RunFolder
 
@@ -27,8 +27,7 @@ class Run:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Run":
-        summary = folder.summary()
-        return cls(folder, read_config(folder.config), summary)
+        return cls(folder, folder.values(), folder.summary())
 
     @property
     def is_finished(self) -> bool:

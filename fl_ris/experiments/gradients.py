@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +11,35 @@ from fl_ris.machine import require_memory
 from fl_ris.runs.folder import RunFolder
 from fl_ris.runs.watcher import Watcher
 from fl_ris.settings import Learning, Local, Settings
+from fl_ris.tasks import array_files
 from fl_ris.updates import Updates
 
 
-def read_gradients(path: Path) -> Updates:
-    """A .npy of K rows and D columns."""
+def _npy(path: Path) -> Any:
     try:
-        mapped = np.lib.format.open_memmap(path, mode="r")
+        return np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, EOFError) as error:
         pickled = "Python objects" in str(error)
         cause = "it holds pickled objects, which are never loaded" if pickled else error
         raise InputError(f"{path} is no .npy file of numbers: {cause}") from None
+
+
+def _only_matrix(path: Path) -> Any:
+    arrays = array_files.read_arrays(path)
+    matrices = {name: array for name, array in arrays.items() if array.size > 1}
+    if "gradients" in arrays or len(matrices) == 1:
+        return arrays.get("gradients", next(iter(matrices.values()), None))
+    raise InputError(
+        f"{path} holds {', '.join(arrays) or 'no arrays'}; save the one matrix alone, or name it "
+        "gradients"
+    )
+
+
+def read_gradients(path: Path) -> Updates:
+    """K rows and D columns, from a .npy, a .npz or a .mat."""
+    mapped = _only_matrix(path) if path.suffix.lower() in array_files.SUFFIXES else _npy(path)
     if mapped.ndim != 2 or not mapped.size:
         raise InputError(f"{path} has the shape {mapped.shape}; expected K rows and D columns")
     if mapped.dtype.kind not in "fiu":

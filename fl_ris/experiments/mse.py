@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from fl_ris.aggregators import make_aggregator
+from fl_ris.commands import command
 from fl_ris.config import SettingsGrid, to_toml
-from fl_ris.data_cache import forget_data
 from fl_ris.errors import InputError
 from fl_ris.experiments.gradients import RealGradients, read_gradients
 from fl_ris.montecarlo import measure
@@ -18,6 +18,7 @@ from fl_ris.settings import Settings, Trials, merged
 from fl_ris.updates import Updates
 
 
+@command()
 def mse(
     settings: Settings | None = None,
     /,
@@ -30,7 +31,6 @@ def mse(
 
     `trials`, `placements`, `gradients` and `warmup_rounds` are as on the command line.
     """
-    forget_data()
     values = merged(settings, values)
     return measure_grid(values, Path(out) if out else None, watcher or Watcher(), RealGradients())
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fl_ris.channels.placement import place
+from fl_ris.commands import command
 from fl_ris.config import cell
 from fl_ris.errors import InputError
 from fl_ris.experiments.comparison import Group, Run, compare, default_target, group_runs
@@ -27,6 +28,7 @@ _MAX_CURVES = 16
 _MAX_MAPPED = 2000
 
 
+@command()
 def report(*folders: str | Path, out: str | Path, target: float | None = None) -> Path:
     """Write report.html and its plots into the new folder `out`, and return the page's path.
 

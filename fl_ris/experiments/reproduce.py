@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from fl_ris.commands import command
 from fl_ris.config import plain_value
-from fl_ris.data_cache import forget_data
+from fl_ris.engines import check_engine
 from fl_ris.errors import InputError
 from fl_ris.experiments.figures import beyond, gbma, ris_error, ris_learning
 from fl_ris.experiments.figures.study import Study
@@ -35,6 +36,7 @@ PRESETS: dict[str, tuple[Callable[[Study], None], str]] = {  # with the data tha
 }
 
 
+@command()
 def reproduce(
     *names: str,
     out: str | Path,
@@ -43,7 +45,6 @@ def reproduce(
     **execution: Any,
 ) -> pd.DataFrame:
     """Make the named figures in the new folder `out`, and return the table of claims.csv."""
-    forget_data()
     if not names or (unknown := [name for name in names if name.lower() not in (*PRESETS, "all")]):
         problem = f"unknown figure {unknown[0]!r}" if names else "name a figure"
         raise InputError(f"{problem}; choose from {', '.join(PRESETS)}, all")
@@ -74,6 +75,7 @@ def _run(
             f"a figure fixes {', '.join(fixed)}; only {', '.join(EXECUTION)} can be set"
         )
     settings = Settings(**given)
+    check_engine(settings)
     execution = {name: plain_value(name, None, settings) for name in settings.given()}
     for task in dict.fromkeys(PRESETS[name][1] for name in names):
         check_task(settings.replace(task="mnist-5k" if quick and task == "mnist" else task))

@@ -3,19 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from fl_ris.data_cache import forget_data
+from fl_ris.commands import command
 from fl_ris.errors import InputError
 from fl_ris.runs.folder import RunFolder
 from fl_ris.runs.watcher import Watcher
 
 
+@command()
 def resume(folder: str | Path, /, *, watcher: Watcher | None = None, **changes: Any) -> Any:
     """Continue a run, a sweep or a reproduction, and return what its own function would.
 
     `changes` may raise `rounds`, or change how the work is done, such as `engine`.
     """
     path, watcher = Path(folder), watcher or Watcher()
-    forget_data()
     if (path / "reproduce.json").exists():
         from fl_ris.experiments.reproduce import resume_reproduction
 

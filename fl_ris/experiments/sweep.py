@@ -1,7 +1,6 @@
 """Training over a grid of settings, with whole runs in parallel."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +8,9 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from fl_ris.aggregators import make_aggregator
-from fl_ris.config import SettingsGrid, plain_value, read_config
-from fl_ris.data_cache import forget_data
+from fl_ris.commands import command
+from fl_ris.config import SettingsGrid, plain_value
+from fl_ris.engines import check_engine
 from fl_ris.errors import InputError
 from fl_ris.experiments.points import Point, in_turn
 from fl_ris.interrupts import interruptible
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@command()
 def sweep(
     settings: Settings | None = None,
     /,
@@ -33,7 +34,6 @@ def sweep(
     **values: Any,
 ) -> "pd.DataFrame":
     """The table of results.csv. Any setting may be a list, which makes it an axis."""
-    forget_data()
     grid, watcher = SettingsGrid.of(merged(settings, values)), watcher or Watcher()
     if out is None:
         with TemporaryDirectory() as scratch:
@@ -65,9 +65,14 @@ def run_sweep(
     for values, run in zip(grid.points, folder.runs, strict=True):
         settings = grid.settings(values)
         if (summary := run.summary()).get("rounds"):
-            check_unchanged(run.path, settings, read_config(run.config), summary.get("files", {}))
+            check_unchanged(run.path, settings, run.values(), summary.get("files", {}))
         if not run.is_finished(settings.rounds) and summary.get("status") != "diverged":
             make_aggregator(settings)
+            check_engine(settings)
+            if settings.client:
+                from fl_ris.clients import check_client  # torch, which only workers need
+
+                check_client(settings)
             name = ", ".join(f"{k} {v}" for k, v in grid.cells(values, settings).items())
             points.append(Point(name, settings, run, draws=reports))
     running = in_turn(points)
@@ -77,7 +82,7 @@ def run_sweep(
         running = in_parallel(points)
     with interruptible(), ExitStack() as engine:
         outcomes = engine.enter_context(running)
-        with locked(folder.path, new), ThreadPoolExecutor(1) as aside:
+        with locked(folder.path, new):
             folder.write_plan()
             done = len(grid.points) - len(points)
             watcher.started({"title": f"{len(grid.points)} runs"}, done, len(grid.points))
@@ -85,9 +90,8 @@ def run_sweep(
                 if problem:
                     watcher.warn(f"{point.name}: {problem}")
                 watcher.advanced(done := done + 1)
-            results = aside.submit(_write_results, folder, reports)
-            engine.close()  # stopping Ray is mostly waiting
-            return results.result()
+            engine.close()
+            return _write_results(folder, reports)
 
 
 def _write_results(folder: SweepFolder, reports: bool) -> "pd.DataFrame":

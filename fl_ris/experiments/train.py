@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from fl_ris import plugins
-from fl_ris.clients import find_app
-from fl_ris.data_cache import forget_data
-from fl_ris.engines import open_grid
+from fl_ris.clients import check_client
+from fl_ris.commands import command
+from fl_ris.engines import check_engine, open_grid
 from fl_ris.errors import Diverged, FlRisError, QuorumLost
 from fl_ris.interrupts import interruptible
+from fl_ris.machine import numeric_libraries_on_one_thread
 from fl_ris.runs.files import check_unused, locked, write_json
 from fl_ris.runs.folder import RunFolder
 from fl_ris.runs.watcher import Watcher
@@ -42,6 +43,7 @@ class Result:
         return f"<Result of {self.summary['rounds']} rounds: {score} {self.summary[score]}>"
 
 
+@command()
 def train(
     settings: Settings | None = None,
     /,
@@ -52,7 +54,6 @@ def train(
 ) -> Result:
     """Train with `settings`, or settings by name, or both. Without `out`, nothing stays on disk."""
     settings = Settings(**merged(settings, values))
-    forget_data()
     with ExitStack() as stack:
         path = Path(out or stack.enter_context(tempfile.TemporaryDirectory()))
         check_unused(path)
@@ -63,9 +64,9 @@ def run_in(
     folder: RunFolder, settings: Settings, watcher: Watcher, new: bool, keeps: bool = True
 ) -> Result:
     """Start or continue a run."""
+    check_engine(settings)
+    check_client(settings)
     training = Training(settings)
-    if settings.client:
-        find_app(settings.client)
     with interruptible(), ExitStack() as stack:
         stack.enter_context(locked(folder.path, new))
         try:
@@ -87,7 +88,8 @@ def run_in(
         if keeps:
             _draw(folder)
     model = training.learner.model.cpu().eval()
-    model.load_state_dict(torch.load(folder.model, weights_only=True))
+    with numeric_libraries_on_one_thread(), plugins.blame(f"{folder.model} does not fit the task"):
+        model.load_state_dict(torch.load(folder.model, weights_only=True))
     return Result(
         settings, folder.metrics(), folder.summary(), model, folder.path if keeps else None
     )
@@ -95,12 +97,12 @@ def run_in(
 
 def check_task(settings: Settings) -> None:
     """Raise if the task, its data or the client cannot be loaded. Sizes are each run's affair."""
-    learner = Learner(settings)
-    with plugins.blame(learner.label):
-        if type(learner.task).data is not Task.data:
-            loaded_data(learner.task, settings.data_dir)
-    if settings.client:
-        find_app(settings.client)
+    with numeric_libraries_on_one_thread():
+        learner = Learner(settings.replace(accelerator="cpu"))  # `check_engine` looks for the GPU
+        with plugins.blame(learner.label):
+            if type(learner.task).data is not Task.data:
+                loaded_data(learner.task, settings.data_dir)
+    check_client(settings)
 
 
 def _draw(folder: RunFolder) -> None:

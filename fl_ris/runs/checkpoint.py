@@ -2,7 +2,8 @@
 
 import io
 import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,11 @@ import numpy as np
 
 from fl_ris.arrays import Real
 from fl_ris.errors import InputError, describe
+from fl_ris.layout import ModelState
 from fl_ris.runs.files import FORMAT_VERSION, check_version, write_atomically
+from fl_ris.runs.format1 import migrated_settings
+
+_FACTS = ("format_version", "round", "marks", "settings", "first_round", "training_s", "files")
 
 
 @dataclass(frozen=True)
@@ -18,19 +23,27 @@ class Checkpoint:
     """An .npz of plain arrays, whose zip checksums reveal damage."""
 
     round: int
-    state: Real  # the model, flat
+    state: ModelState
     moments: Real  # the optimiser's, [moments, D]
     marks: tuple[tuple[int, int], ...]  # the ends of metrics.csv and faults.csv
     settings: dict[str, Any]  # those that decide the result
     first_round: dict[str, Any]  # its loss, and the error that was forecast from its updates
     training_s: float
     files: dict[str, str]  # checksums of the plug-ins and data that the settings name
+    client_states: dict[int, bytes]  # the `context.state` of users' clients, by device
+    format_version: int = FORMAT_VERSION
 
     def save(self, path: Path) -> None:
-        facts = {k: v for k, v in vars(self).items() if not isinstance(v, np.ndarray)}
-        text = json.dumps({"format_version": FORMAT_VERSION, **facts})
+        facts = {name: getattr(self, name) for name in _FACTS}
+        arrays: dict[str, Any] = {
+            "state": self.state.weights,
+            "moments": self.moments,
+            "facts": np.array(json.dumps(facts)),
+            **{f"buffer:{name}": array for name, array in self.state.buffers.items()},
+            **{f"client:{k}": np.frombuffer(b, np.uint8) for k, b in self.client_states.items()},
+        }
         content = io.BytesIO()
-        np.savez(content, state=self.state, moments=self.moments, facts=np.array(text))
+        np.savez(content, **arrays)
         write_atomically(path, content.getvalue())
 
     @classmethod
@@ -38,9 +51,15 @@ class Checkpoint:
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 facts = json.loads(str(archive["facts"]))
-                check_version(facts.pop("format_version"), path)
+                check_version(facts["format_version"], path)
                 facts["marks"] = tuple(map(tuple, facts["marks"]))
-                return cls(state=archive["state"], moments=archive["moments"], **facts)
+                clients = _with_prefix(archive, "client:")
+                return cls(
+                    state=ModelState(archive["state"], _with_prefix(archive, "buffer:")),
+                    moments=archive["moments"],
+                    client_states={int(k): array.tobytes() for k, array in clients.items()},
+                    **facts,
+                )
         except InputError:
             raise
         except Exception as error:  # zipfile and NumPy raise many kinds on damaged bytes
@@ -48,3 +67,25 @@ class Checkpoint:
                 f"the checkpoint {path} is damaged or missing ({describe(error)}). Nothing was "
                 f"changed; `--config {path.with_name('config.toml')}` repeats the run elsewhere"
             ) from None
+
+
+def from_format_1(saved: Checkpoint, fresh: ModelState, frozen: Collection[str]) -> Checkpoint:
+    """Its state was one vector: the weights, the buffers, and then the frozen parameters."""
+    flat, start, buffers = saved.state.weights, len(fresh.weights), {}
+    if len(flat) != start + sum(array.size for array in fresh.buffers.values()):
+        return saved  # of another model, which the caller refuses
+    for name in sorted(fresh.buffers, key=lambda name: name in frozen):
+        like = fresh.buffers[name]
+        values, start = flat[start : start + like.size], start + like.size
+        values = values if like.dtype.kind == "f" else np.rint(values)
+        buffers[name] = values.reshape(like.shape).astype(like.dtype)
+    return replace(
+        saved,
+        state=ModelState(flat[: len(fresh.weights)], buffers),
+        settings=migrated_settings(saved.settings),
+        format_version=FORMAT_VERSION,
+    )
+
+
+def _with_prefix(archive: Any, prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): archive[key] for key in archive if key.startswith(prefix)}

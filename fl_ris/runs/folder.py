@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from fl_ris.config import read_config, to_toml
 from fl_ris.errors import InputError
 from fl_ris.plugins import Name, short_name
-from fl_ris.runs.files import new_folder_name, read_json, write_atomically
+from fl_ris.runs import format1
+from fl_ris.runs.files import FORMAT_VERSION, new_folder_name, read_json, write_atomically
 from fl_ris.settings import Execution, Settings
 
 if TYPE_CHECKING:
@@ -72,7 +74,8 @@ def versions() -> dict[str, str]:
 
     found = {"fl-ris": fl_ris.__version__, "python": python_version()}
     for name in ("torch", "numpy", "flwr", "ray"):
-        found[name] = metadata.version(name)
+        with suppress(metadata.PackageNotFoundError):  # the engine local needs no Ray
+            found[name] = metadata.version(name)
     return found
 
 
@@ -114,8 +117,16 @@ class RunFolder:
     def settings(self) -> Settings:
         if not self.config.exists():
             raise InputError(f"{self.path} holds no run: it has no config.toml")
-        self.summary()  # refuses a newer format before its settings can confuse
-        return Settings(**read_config(self.config))
+        return Settings(**self.values())
+
+    def values(self) -> dict[str, Any]:
+        """Those of config.toml. Reading them imports none of the plug-ins that they name."""
+        version = self.format_version()  # refuses a newer format before its settings can confuse
+        values = read_config(self.config)
+        return format1.migrated_settings(values) if version == 1 else values
+
+    def format_version(self) -> int:
+        return int(self.summary().get("format_version", FORMAT_VERSION))
 
     def resumed_settings(self, changes: Mapping[str, Any]) -> Settings:
         """The run's settings with changes that leave its past as it is."""

@@ -1,27 +1,40 @@
 """Writes a run's folder as the run goes."""
 
+import csv
+import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fl_ris.errors import InputError
+from fl_ris.layout import ModelState
 from fl_ris.plugins import short_name
-from fl_ris.runs.checkpoint import Checkpoint
+from fl_ris.runs.checkpoint import Checkpoint, from_format_1
 from fl_ris.runs.files import Log, read_json, write_json
 from fl_ris.runs.folder import RunFolder, check_unchanged, versions
 from fl_ris.settings import Settings
+from fl_ris.tables import as_text, open_text
+
+LATER_METRICS = "later_metrics"  # as JSON, those that users' clients did not state in round 1
 
 
-def saved_progress(folder: RunFolder, settings: Settings, state_size: int) -> Checkpoint | None:
-    """The folder's checkpoint, once it is known to fit the run and the records. Writes nothing."""
+def saved_progress(
+    folder: RunFolder, settings: Settings, fresh: ModelState, frozen: Collection[str]
+) -> Checkpoint | None:
+    """The folder's checkpoint, once it is known to fit the run and the records. Writes nothing.
+
+    `fresh` is the model's starting state, and `frozen` names the parameters among its buffers.
+    """
     if not folder.checkpoint.exists() and not folder.logs[0].exists():
         return None
     saved = Checkpoint.load(folder.checkpoint)
     if saved.round == 0:  # it failed at once, and the cause may have been mended since
         return None
+    if saved.format_version == 1:
+        saved = from_format_1(saved, fresh, frozen)
     check_unchanged(folder.path, settings, saved.settings, saved.files)
-    if len(saved.state) != state_size:
+    if saved.state.shapes() != fresh.shapes():
         raise InputError(f"the task's model changed since the checkpoint in {folder.path}")
     if saved.round > settings.rounds:
         raise InputError(f"the run is at round {saved.round}, past rounds = {settings.rounds}")
@@ -51,14 +64,18 @@ class Recorder:
         self, folder: RunFolder, settings: Settings, columns: Sequence[str], start: Checkpoint
     ) -> None:
         self.reached = start
-        self._folder, self._settings, self._columns = folder, settings, columns
+        self._folder, self._settings, self._columns = folder, settings, list(columns)
         self._metrics, self._faults = map(Log, folder.logs, start.marks)
         self._start = start
-        write_json(folder.summary_file, {"status": "running"})
+        version = folder.format_version()  # stays until the other files are written anew
+        write_json(folder.summary_file, {"format_version": version, "status": "running"})
         folder.write_settings(settings)
         start.save(folder.checkpoint)
         self._metrics.cut_to(start.marks[0])
         self._faults.cut_to(start.marks[1])
+        if start.round:
+            with open_text(folder.logs[0]) as file:
+                self._columns = next(csv.reader(file))
         self._began = self._saved = time.perf_counter()
 
     def fault(self, round: int, node: int, devices: Sequence[int], reason: str) -> None:
@@ -66,22 +83,20 @@ class Recorder:
             self._faults.append(["round", "node", "devices", "reason"])
         self._faults.append([round, node, " ".join(map(str, devices)), reason])
 
-    def round(
-        self, row: Mapping[str, Any], state: Any, moments: Any, first_round: dict[str, Any]
-    ) -> None:
+    def round(self, row: Mapping[str, Any], **progress: Any) -> None:
+        """Add a row to metrics.csv. `progress` has the checkpoint's fields that changed."""
+        cells = {as_text(name): value for name, value in row.items()}
         if not self._metrics.mark[0]:
+            last = [LATER_METRICS] if self._settings.client else []
+            self._columns = list(dict.fromkeys([*map(as_text, self._columns), *cells, *last]))
             self._metrics.append(self._columns)
-        self._metrics.append([row.get(name, "") for name in self._columns])
+        if later := {name: row[name] for name in row if as_text(name) not in self._columns}:
+            cells[LATER_METRICS] = json.dumps(later)
+        self._metrics.append([cells.get(name, "") for name in self._columns])
         now, marks = time.perf_counter(), (self._metrics.mark, self._faults.mark)
         spent_s = self._start.training_s + now - self._began
         self.reached = replace(
-            self._start,
-            round=row["round"],
-            state=state,
-            moments=moments,
-            marks=marks,
-            first_round=first_round,
-            training_s=spent_s,
+            self._start, round=row["round"], marks=marks, training_s=spent_s, **progress
         )
         if now - self._saved >= self._settings.checkpoint_every_s:
             self._save()

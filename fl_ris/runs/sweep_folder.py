@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fl_ris.config import SettingsGrid, to_toml
+from fl_ris.runs import format1
 from fl_ris.runs.files import read_json, write_atomically, write_json
 from fl_ris.runs.folder import RunFolder
 
@@ -22,7 +23,10 @@ class SweepFolder:
     @classmethod
     def read(cls, path: Path) -> "SweepFolder":
         plan = read_json(path / "sweep.json")
-        return cls(path, SettingsGrid(plan["fixed"], tuple(plan["axes"]), plan["points"]))
+        fixed, points = plan["fixed"], plan["points"]
+        if plan["format_version"] == 1:
+            fixed, *points = map(format1.migrated_settings, [fixed, *points])
+        return cls(path, SettingsGrid(fixed, tuple(plan["axes"]), points))
 
     def write_plan(self) -> None:
         write_json(self.path / "sweep.json", asdict(self.grid))

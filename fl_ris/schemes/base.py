@@ -74,6 +74,10 @@ class Scheme(Plugin):
         """The mean squared error in closed form, if there is one. `mean_norm` is ‖g‖."""
         return None
 
+    def memory_bytes(self, devices: int) -> int:
+        """What `design` needs for one trial beyond the channels, such as for K × K matrices."""
+        return 0
+
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         if "design" in vars(cls) and "theory" not in vars(cls):

@@ -22,6 +22,9 @@ class MinMse(Scheme):
 
     unbiased: ClassVar[bool] = False
 
+    def memory_bytes(self, devices: int) -> int:
+        return 48 * devices**2
+
     def design(self, link: Link, csi: Csi) -> Design:
         rho, reach = link.coherence[0], link.reach
         # A phase error adds a spread of (1-ρ²) N/2 to each device's gain.

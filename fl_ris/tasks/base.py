@@ -2,23 +2,36 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fl_ris.data_cache import data_cache
+from fl_ris.commands import data_cache
 from fl_ris.plugins import Plugin
-from fl_ris.randomness import torch_seed
 from fl_ris.settings import Settings
+from fl_ris.tasks.datasets import read_examples, with_class_labels
 from fl_ris.tasks.examples import Examples, Federation
+from fl_ris.tasks.generators import seeded
 from fl_ris.tasks.splits import split
 
+Method = TypeVar("Method", bound=Callable[..., Tensor])
+
 _EVALUATION_BATCH = 500
+
+
+def per_example(method: Method) -> Method:
+    """Declares that a task's `prepare` or `loss` gives a result for each example from that example
+    alone. It may then be called once for many devices' batches, which is faster."""
+    method.is_per_example = True  # type: ignore[attr-defined]
+    return method
+
+
+def is_per_example(method: Callable[..., Tensor]) -> bool:
+    return getattr(method, "is_per_example", False)
 
 
 class Task(Plugin):
@@ -28,7 +41,11 @@ class Task(Plugin):
 
     @abstractmethod
     def model(self) -> nn.Module:
-        """A new model. torch's random state is seeded for it."""
+        """A new model. The random generators of torch, NumPy and Python are seeded for it."""
+
+    def set_training_mode(self, model: nn.Module) -> None:
+        """Override it to keep some layers, such as a backbone's BatchNorm, in eval mode."""
+        model.train()
 
     def data(self, data_dir: Path | None) -> tuple[Any, Any]:
         """The training and the test set: each a torch `Dataset`, or a pair (inputs, targets)."""
@@ -39,12 +56,14 @@ class Task(Plugin):
         train, test = loaded_data(self, settings.data_dir)
         return Federation(train, test, *split(train, settings))
 
+    @per_example
     def prepare(self, inputs: Tensor) -> Tensor:
-        """Turn a batch of stored inputs into the model's, each example on its own."""
+        """Turn a batch of stored inputs into the model's, in training and in evaluation."""
         return inputs
 
+    @per_example
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The loss of each example, [examples]. A mean works too, but takes the slower path."""
+        """The loss of each example, [examples], or their mean."""
         return nn.functional.cross_entropy(outputs, targets, reduction="none")
 
     @property
@@ -62,7 +81,7 @@ class Task(Plugin):
         for inputs, targets in zip(*batches, strict=True):
             outputs = model(self.prepare(inputs.clone()))  # which may write in place
             totals: dict[str, Any] = {}
-            if test.has_labels and outputs.ndim == 2 and outputs.shape[1] > 1:
+            if test.has_labels and _are_class_scores(outputs):
                 totals["test_accuracy"] = int((outputs.argmax(dim=1) == targets).sum())
             totals["test_loss"] = float(self.loss(outputs, targets).mean()) * len(targets)
             sums.update(totals)
@@ -72,42 +91,38 @@ class Task(Plugin):
         """The mean loss of one batch, and its gradient as one vector, without the penalty."""
         loss = self.loss(model(self.prepare(batch.inputs)), batch.targets).mean()
         trainable = [p for p in model.parameters() if p.requires_grad]
-        parts = torch.autograd.grad(loss, trainable, materialize_grads=True)
-        return loss.detach(), torch.cat([part.reshape(-1) for part in parts])
+        for parameter in trainable:
+            parameter.grad = None
+        loss.backward()
+        return loss.detach(), torch.cat([_gradient_of(parameter) for parameter in trainable])
 
 
-@contextmanager
-def seeded_torch(seed: int, purpose: str, *key: int, accelerator: str = "cpu") -> Iterator[None]:
-    """Seed torch's global state, which layers draw from, and put it back afterwards."""
-    on_gpu = [torch.cuda.current_device()] if accelerator == "cuda" else []
-    with torch.random.fork_rng(devices=on_gpu, device_type="cuda"):
-        value = torch_seed(seed, purpose, *key)
-        torch.default_generator.manual_seed(value)
-        if on_gpu:
-            torch.cuda.manual_seed(value)
-        yield
+def _are_class_scores(outputs: Any) -> bool:
+    return isinstance(outputs, Tensor) and outputs.ndim == 2 and outputs.shape[1] > 1
 
 
-def initial_model(task: Task, seed: int, purpose: str = "model") -> nn.Module:
-    with seeded_torch(seed, purpose):
-        model = task.model()
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model() gave a {type(model).__name__}; expected a torch.nn.Module")
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise ValueError("the model has no trainable parameters")
-    return model.float()
+def _gradient_of(parameter: Tensor) -> Tensor:
+    gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
+    if gradient.is_complex():
+        gradient = torch.view_as_real(gradient.resolve_conj())
+    return gradient.reshape(-1)
 
 
 @data_cache
 def loaded_data(task: Task, data_dir: Path | None) -> tuple[Examples, Examples]:
     """A task's data, read once for all the runs of one command."""
-    with seeded_torch(0, "data"):
+    with seeded(0, "data"):
         train, test = task.data(data_dir)
-        return Examples.of(train), Examples.of(test)
+        return examples_for(task, train), examples_for(task, test)
+
+
+def examples_for(task: Task, source: Any) -> Examples:
+    examples = read_examples(source)
+    return with_class_labels(examples) if type(task).loss is Task.loss else examples
 
 
 def standardised(features: Any, like: Any) -> Any:
     """Columns shifted and scaled by the mean and deviation of the rows `like`, in float32."""
-    spread = like.std(axis=0, dtype=np.float64)
+    spread, varies = like.std(axis=0, dtype=np.float64), (like != like[0]).any(axis=0)
     centred = features - like.mean(axis=0, dtype=np.float64)
-    return (centred / np.where(spread > 0, spread, 1)).astype(np.float32)
+    return (centred / np.where(varies, spread, 1)).astype(np.float32)

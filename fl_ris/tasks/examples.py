@@ -1,6 +1,6 @@
 """Examples in memory, and their division into shards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,42 +8,91 @@ import numpy as np
 import torch
 
 from fl_ris.arrays import Index
-from fl_ris.errors import InputError
+
+_TARGET_KEYS = {"label", "labels", "target", "targets", "y"}
+_JOIN_THEM = "join several with torch.cat, and split them again in the model or the loss"
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
     inputs: torch.Tensor  # [examples, ...]
     targets: torch.Tensor  # [examples, ...]
+    random_source: Any = None  # a Dataset that gives other values each time, such as augmented ones
 
     @classmethod
-    def of(cls, source: Any) -> "Examples":
-        """From a pair (inputs, targets) of arrays, or from a torch `Dataset` of such pairs."""
-        if isinstance(source, Examples):
-            return source
-        if not isinstance(source, tuple):
-            source = torch.utils.data.default_collate([source[i] for i in range(len(source))])
-        inputs, targets = map(torch.as_tensor, source)
+    def of(cls, inputs: Any, targets: Any) -> "Examples":
+        """From arrays. Real numbers become float32, and whole targets int64."""
+        inputs, targets = _tensor(inputs), _tensor(targets)
         if len(inputs) != len(targets) or not len(inputs):
-            raise InputError(f"the data has {len(inputs)} inputs and {len(targets)} targets")
-        return cls(
-            (inputs.float() if inputs.is_floating_point() else inputs).contiguous(),
-            targets.float() if targets.is_floating_point() else targets.long(),
-        )
+            raise ValueError(f"the data has {len(inputs)} inputs and {len(targets)} targets")
+        is_whole = not (targets.is_floating_point() or targets.is_complex())
+        return cls(inputs.contiguous(), targets.long() if is_whole else targets)
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     @property
     def has_labels(self) -> bool:
-        return self.targets.ndim == 1 and not self.targets.is_floating_point()
+        return self.targets.ndim == 1 and self.targets.dtype == torch.int64
 
     def take(self, rows: Index) -> "Examples":
+        """A copy of some rows. Those of a random source are drawn anew."""
+        if self.random_source is not None:
+            drawn = read_rows(self.random_source, rows.ravel().tolist())
+            targets = drawn.targets.reshape(-1, *self.targets.shape[1:]).to(self.targets)
+            return Examples(drawn.inputs.to(self.inputs.device), targets)
         index = torch.from_numpy(rows.ravel()).to(self.inputs.device)
         return Examples(self.inputs.index_select(0, index), self.targets.index_select(0, index))
 
     def to(self, accelerator: str) -> "Examples":
-        return Examples(self.inputs.to(accelerator), self.targets.to(accelerator))
+        inputs, targets = self.inputs.to(accelerator), self.targets.to(accelerator)
+        return Examples(inputs, targets, self.random_source)
+
+
+def _tensor(values: Any) -> torch.Tensor:
+    if isinstance(values, list | tuple | Mapping) and not _is_plain(values):
+        raise ValueError(f"the inputs and the targets must each be one array; {_JOIN_THEM}")
+    is_pandas = hasattr(values, "to_numpy")
+    tensor = torch.as_tensor(values.to_numpy(copy=True) if is_pandas else values).detach()
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _is_plain(values: Any) -> bool:
+    """Whether it is a list that stands for one array, and no bundle of several."""
+    if isinstance(values, Mapping):
+        return False
+    if isinstance(values, tuple):
+        return all(np.ndim(value) == 0 for value in values)
+    return not any(isinstance(value, torch.Tensor) and value.numel() > 1 for value in values)
+
+
+def read_rows(dataset: Any, rows: Iterable[int]) -> Examples:
+    """Rows of a Dataset, each a pair (input, target) or a dict of the two."""
+    pairs = [_as_pair(dataset[row]) for row in rows]
+    if not pairs:
+        raise ValueError("the data has no examples")
+    return Examples.of(*torch.utils.data.default_collate(pairs))
+
+
+def _as_pair(row: Any) -> tuple[Any, Any]:
+    if isinstance(row, Mapping):
+        if len(row) != 2 or len(row.keys() & _TARGET_KEYS) != 1:
+            raise ValueError(
+                f"a row has the keys {list(row)}, which do not tell the input from the target; "
+                "give each row as a pair (input, target)"
+            )
+        row = [row[key] for key in sorted(row, key=lambda key: key in _TARGET_KEYS)]
+    if not isinstance(row, list | tuple) or len(row) != 2:
+        raise ValueError(f"each row must be a pair (input, target); {_JOIN_THEM}")
+    return _one_array(row[0], "input"), _one_array(row[1], "target")
+
+
+def _one_array(value: Any, role: str) -> Any:
+    if isinstance(value, list | tuple | Mapping):
+        return _tensor(value)
+    if isinstance(value, str):
+        raise ValueError(f"a row's {role} is the text {value[:40]!r}; encode it as numbers")
+    return value
 
 
 @dataclass(frozen=True)

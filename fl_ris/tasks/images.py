@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fl_ris.errors import InputError
-from fl_ris.tasks.base import Task
+from fl_ris.tasks.base import Task, per_example
 from fl_ris.tasks.downloads import locate
 
 
@@ -41,6 +41,7 @@ class Mnist(Task):
         layers = nn.Linear(784, self.hidden), nn.ReLU(), nn.Linear(self.hidden, 10)
         return nn.Sequential(nn.Flatten(), *layers)
 
+    @per_example
     def prepare(self, inputs: Tensor) -> Tensor:
         return _standard_pixels(inputs, *self.pixel_mean_and_std)
 
@@ -107,6 +108,7 @@ class Cifar10(Task):
                 nn.init.zeros_(layer.bias)
         return model
 
+    @per_example
     def prepare(self, inputs: Tensor) -> Tensor:
         """From bytes [images, 32, 32, 3] to floats [images, 3, 32, 32]."""
         return _standard_pixels(inputs, 0.4734, 0.2516).permute(0, 3, 1, 2)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fl_ris.randomness import stream
 from fl_ris.settings import Settings
-from fl_ris.tasks.base import Task
+from fl_ris.tasks.base import Task, per_example
 from fl_ris.tasks.examples import Examples, Federation, Shards
 
 _SIDE_M = 100.0
@@ -32,6 +32,7 @@ class Localization(Task):
         offset.bias = nn.Parameter(torch.tensor([self.start_x_m, self.start_y_m]))
         return offset
 
+    @per_example
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (targets - self.strength / outputs.square().sum(dim=1)).square()
 
@@ -44,7 +45,7 @@ class Localization(Task):
             sensors = np.concatenate([sensors, drawn[far]])[:count]
         noise = self.measurement_std * stream(settings.seed, "measurements").standard_normal(count)
         energy = self.strength / np.sum((sensors - _SOURCE_M) ** 2, axis=1)
-        rows = Examples.of((sensors, energy + noise))
+        rows = Examples.of(sensors, energy + noise)
         return Federation(rows, rows, Shards.one_each(count))
 
     def evaluate(self, model: nn.Module, test: Examples) -> dict[str, float]:

@@ -13,7 +13,7 @@ from fl_ris.machine import require_memory
 from fl_ris.randomness import stream
 from fl_ris.settings import Settings
 from fl_ris.tables import Table
-from fl_ris.tasks.base import Task, loaded_data, standardised
+from fl_ris.tasks.base import Task, loaded_data, per_example, standardised
 from fl_ris.tasks.downloads import locate
 from fl_ris.tasks.examples import Examples, Federation, Shards
 from fl_ris.theory import gbma
@@ -42,6 +42,7 @@ class Ridge(Task):
         nn.init.zeros_(model.weight)
         return model
 
+    @per_example
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs[:, 0] - targets).square() / 2
 
@@ -73,7 +74,7 @@ class SyntheticRidge(Ridge):
         require_memory(40 * shape[0] * shape[1], f"{shape[0]:,} rows of {self.features:,} features")
         truth = stream(settings.seed, "ridge truth").standard_normal(self.features)
         draws = stream(settings.seed, "ridge rows").standard_normal(shape, dtype=np.float32)
-        rows = Examples.of((draws[:, 1:], draws[:, 1:] @ truth + draws[:, 0]))
+        rows = Examples.of(draws[:, 1:], draws[:, 1:] @ truth + draws[:, 0])
         return Federation(rows, rows, Shards.one_each(settings.devices))
 
 
@@ -92,7 +93,7 @@ class Songs(Ridge):
         (path,) = locate("the songs", ["YearPredictionMSD.txt"], _SONGS_URL, data_dir, download)
         table = read_songs(path)
         years, features = table[:, 0], table[:, 1:]
-        songs = Examples.of((standardised(features, features), years - years.mean()))
+        songs = Examples.of(standardised(features, features), years - years.mean())
         return songs, songs
 
     def deal(self, settings: Settings) -> Federation:

@@ -1,105 +1,173 @@
-"""A classifier on a user's own `.csv` or `.npz` file."""
+"""Learning from a user's own `.csv`, `.npz` or `.mat` file."""
 
 import math
-import zipfile
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
-from fl_ris.errors import InputError, describe
+from fl_ris.commands import data_cache
+from fl_ris.errors import InputError, suggestion
 from fl_ris.randomness import stream
 from fl_ris.settings import Settings
-from fl_ris.tables import Table, column_name
-from fl_ris.tasks.base import Task, loaded_data, standardised
-from fl_ris.tasks.examples import Federation
+from fl_ris.tables import Table, column_name, is_number
+from fl_ris.tasks import array_files
+from fl_ris.tasks.base import Task, per_example, standardised
+from fl_ris.tasks.columns import GAPS, read_columns
+from fl_ris.tasks.examples import Examples, Federation
+from fl_ris.tasks.features import Features, listed
+from fl_ris.tasks.labels import Labels, labels_of_array, labels_of_column
 
 
 class TableTask(Task):
-    """Standardised features into a network with one hidden layer. Labels may be any text."""
+    """Standardised features into a network with one hidden layer, for classes or for a number.
+
+    Options that name several columns or texts have spaces between them.
+    """
 
     path: Path
-    label: str = "label"  # the column of a table that holds the classes
-    ignore: str = ""  # columns to leave out, separated by spaces
+    label: str = "label"  # the column to predict
+    header: bool | None = None  # without one, the columns are named 1, 2, ...
+    predict: Literal["classes", "number"] | None = None
+    case: Literal["merge", "keep"] | None = None  # of labels such as A and a
+    ignore: str = ""  # columns to leave out
+    keep: str = ""  # columns to use though they number the rows; * for all
+    categories: str = ""  # columns whose values are names, whatever they look like
+    missing: str = ""  # texts that mark a gap, beside the usual ones
     hidden: int = Field(30, ge=1, le=100_000)
-    test_share: float = Field(0.2, gt=0, lt=1)  # held out, unless an .npz has x_test and y_test
+    test_share: float = Field(0.2, gt=0, lt=1)  # held out, unless there are x_test and y_test
 
     def model(self) -> nn.Module:
-        train, test = loaded_data(self, None)
-        classes = int(max(train.targets.max(), test.targets.max())) + 1
-        features = train.inputs.shape[1]
-        return nn.Sequential(
-            nn.Linear(features, self.hidden), nn.ReLU(), nn.Linear(self.hidden, classes)
-        )
-
-    def deal(self, settings: Settings) -> Federation:
-        return super().deal(settings.model_copy(update={"data_dir": None}))  # shares `model`'s copy
+        data = _prepared(self)
+        first = nn.Linear(data.train.inputs.shape[1], self.hidden)
+        return nn.Sequential(first, nn.ReLU(), nn.Linear(self.hidden, data.outputs))
 
     def data(self, data_dir: Path | None) -> tuple[Any, Any]:
-        arrays = read_npz(self.path) if self.path.suffix.lower() == ".npz" else self._read_table()
-        features, labels = arrays["x"], arrays["y"]
-        if "x_test" in arrays:
-            features = np.concatenate([features, arrays["x_test"]])
-            labels = np.concatenate([labels, arrays["y_test"]])
-            train, test = np.split(np.arange(len(labels)), [len(arrays["y"])])
-        else:
-            shuffled = stream(0, "held out").permutation(len(labels))  # the same for every seed
-            test, train = np.split(shuffled, [math.ceil(self.test_share * len(labels))])
-        names, classes = np.unique(labels, return_inverse=True)
-        if labels.size != len(labels) or not 2 <= len(names) <= len(labels) / 2:
-            raise InputError(
-                f"{self.path}: the labels take {len(names)} values in {len(labels)} rows; expected "
-                "one class name in each row, with two classes or more"
-            )
-        features, classes = features.reshape(len(features), -1), classes.ravel()
-        features = standardised(features, like=features[train])
-        return (features[train], classes[train]), (features[test], classes[test])
+        return _prepared(self).train, _prepared(self).test
 
-    def _read_table(self) -> dict[str, Any]:
-        table, label = Table(self.path), column_name(self.label)
-        records = table.records(self.label, hint=f'name another as "{self.path.name}(label=NAME)"')
-        ignored = set(map(column_name, self.ignore.split()))
-        for name in sorted(ignored - records[0][1].keys()):
-            raise InputError(f"{self.path} has no column {name!r} to ignore")
-        columns = [name for name in records[0][1] if name != label and name not in ignored]
-        if not columns:
-            raise InputError(f"{self.path} has no features beside its labels")
-        features, labels = [], []
-        for line, row in records:
-            if row[label].casefold() in ("", "?", "na", "nan", "n/a", "#n/a", "null"):
-                raise table.error(line, f"the label is missing ({row[label]!r})")
-            features.append([table.number(row[name], line, repr(name)) for name in columns])
-            labels.append(_class_name(row[label]))
-        return {"x": np.array(features), "y": np.array(labels)}
+    def deal(self, settings: Settings) -> Federation:
+        federation = super().deal(settings)
+        return replace(federation, notes=(*_prepared(self).notes, *federation.notes))
+
+    @per_example
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if targets.is_floating_point():
+            return (outputs[:, 0] - targets).square() / 2
+        return super().loss(outputs, targets)
+
+    def evaluate(self, model: nn.Module, test: Examples) -> dict[str, float]:
+        """A number is learned in standard units, and its error is given in the label's own."""
+        scores = super().evaluate(model, test)
+        if test.has_labels:
+            return scores
+        rmse = _prepared(self).label_std * math.sqrt(2 * scores["test_loss"])
+        return {"test_rmse": rmse, **scores}
 
 
-def _class_name(cell: str) -> str:
-    """`Cat` and `cat` are one class, as are `1` and `1.0`. Whole numbers sort by value."""
+@dataclass(frozen=True)
+class _File:
+    features: Features
+    labels: Labels
+    labelled_rows: Any  # the rows of the features that the labels belong to
+    training_rows: int | None = None  # where the file says that the rest is its test set
+
+
+@dataclass(frozen=True)
+class _Data:
+    train: Examples
+    test: Examples
+    outputs: int
+    label_std: float
+    notes: tuple[str, ...]
+
+
+@data_cache
+def _prepared(task: TableTask) -> _Data:
     try:
-        return f"{float(cell.replace(',', '.')):030.6f}"
-    except ValueError:
-        return cell.casefold()
+        is_arrays = task.path.suffix.lower() in array_files.SUFFIXES
+        file = _read_arrays(task.path) if is_arrays else _read_table(task)
+        are_classes = file.labels.are_classes(task.predict)
+    except ValueError as error:
+        raise InputError(f"{task.path}: {error}") from None
+    notes = [*file.features.notes, *file.labels.notes]
+    if not file.features.blocks:
+        raise InputError("; ".join([f"{task.path} has no features beside its labels", *notes]))
+
+    rows, count = np.arange(len(file.labelled_rows)), file.training_rows
+    if count is None:
+        shuffled = stream(0, "held out").permutation(len(rows))  # the same for every seed
+        count = len(rows) - math.ceil(task.test_share * len(rows))
+        rows = np.roll(shuffled, count)
+    if not count:
+        raise InputError(f"test_share = {task.test_share} leaves no row of {task.path} to train on")
+    inputs = file.features.matrix(file.labelled_rows[rows], count)
+    if are_classes:
+        names, targets = np.unique(file.labels.classes[rows], return_inverse=True)
+        outputs, label_std = len(names), math.nan
+        if outputs > 20:
+            notes.append(f"the labels are read as {outputs:,} classes (see predict=number)")
+    else:
+        numbers = file.labels.numbers[rows].astype(np.float64)
+        targets = standardised(numbers, like=numbers[:count])
+        outputs, label_std = 1, float(numbers[:count].std()) or 1.0
+        notes.append("the label is a number, so the score is the root of the mean squared error")
+    train, test = (Examples.of(inputs[part], targets[part]) for part in np.s_[:count, count:])
+    return _Data(train, test, outputs, label_std, tuple(notes))
 
 
-def read_npz(path: Path) -> dict[str, Any]:
-    """The arrays x and y, and x_test and y_test if they are there. Nothing is unpickled."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = {name.lower().removesuffix("_train"): archive[name] for name in archive.files}
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"cannot read {path} as an .npz of plain arrays: {describe(error)}"
-        ) from None
-    tested = arrays.keys() & {"x_test", "y_test"}
-    for x, y in [("x", "y"), *([("x_test", "y_test")] if tested else [])]:
-        if x not in arrays or y not in arrays:
-            raise InputError(f"{path} needs the arrays {x} and {y}; it has {', '.join(arrays)}")
-        if not arrays[x].ndim or arrays[x].shape[:1] != arrays[y].shape[:1]:
-            raise InputError(f"{path}: {x} is {arrays[x].shape} but {y} is {arrays[y].shape}")
-        if arrays[x].dtype.kind not in "biuf" or not np.isfinite(arrays[x]).all():
-            raise InputError(f"{path}: {x} must hold finite real numbers")
-        if arrays[y].dtype.kind == "f" and not np.isfinite(arrays[y]).all():
-            raise InputError(f"{path}: {y} has values that are not finite")
-    return arrays
+def _read_arrays(path: Path) -> _File:
+    arrays, features = array_files.read_data(path), Features()
+    x, y, training_rows = arrays["x"], arrays["y"], None
+    if "x_test" in arrays:
+        training_rows = len(y)
+        x, y = np.concatenate([x, arrays["x_test"]]), np.concatenate([y, arrays["y_test"]])
+    features.add_numbers("x", x)
+    return _File(features, labels_of_array(y), np.arange(len(y)), training_rows)
+
+
+def _read_table(task: TableTask) -> _File:
+    table, file_name = Table(task.path), task.path.name
+    hint = (
+        f'name another as "{file_name}(label=NAME)", or in a file with no header count from 1, '
+        f'as in "{file_name}(header=false, label=3)"'
+    )
+    if task.header is None and is_number(task.label):
+        raise ValueError(
+            f"label={task.label} may be a position or a name; add header=false or header=true"
+        )
+    if task.header is False:
+        header, rows = table.numbered_columns()
+    else:
+        header, rows = table.below_header(task.label, hint, is_certain=bool(task.header))
+    lines = np.fromiter((line for line, _ in rows), np.int64)
+    if not len(lines):
+        raise InputError(f"{task.path} has no rows below its header")
+
+    def named(option: str, words: list[str]) -> set[str]:
+        names = set(map(column_name, words))
+        for name in sorted(names - {*header, "*"}):
+            choices = suggestion(name, header) or f"; it has {listed(header)}"
+            raise InputError(f"{task.path} has no column {name!r} for {option}={choices}")
+        return set(header) if "*" in names else names
+
+    (label,) = named("label", [task.label])
+    ignored, kept, categories = (
+        named(option, getattr(task, option).split()) for option in ("ignore", "keep", "categories")
+    )
+    used = {at: name for at, name in enumerate(header) if name == label or name not in ignored}
+    used = {at: name for at, name in used.items() if name}
+    text = {at for at, name in used.items() if name == label or name in categories}
+    columns = read_columns(table, used, lines, text, [*GAPS, *task.missing.split()])
+
+    stated_gaps = set(task.missing.casefold().split())
+    gaps = {*map(str.casefold, GAPS), *stated_gaps}
+    labels, has_label = labels_of_column(columns.pop(label), gaps, stated_gaps, task.case)
+    features = Features()
+    for name, column in columns.items():
+        features.add_column(column, gaps, name in categories, name in kept)
+    if "" in header:
+        labels = replace(labels, notes=(*labels.notes, "columns with no name are left out"))
+    return _File(features, labels, np.flatnonzero(has_label))
