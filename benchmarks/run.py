@@ -14,13 +14,15 @@ import sys
 import sysconfig
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import psutil
 
 from fl_ris.engines.privacy import ray_environment
-from fl_ris.engines.processes import janitor
+from fl_ris.engines.processes import family, janitor
 from fl_ris.machine import cores
 from fl_ris.plugins import BUILT_IN
 
@@ -51,6 +53,19 @@ def command_s(*arguments, one_core=False):
     command = [sys.executable, HERE.parent / "run_sim.py", *map(str, arguments)]
     subprocess.run(command, check=True, capture_output=True, preexec_fn=pin)
     return time.perf_counter() - began
+
+
+def command_peak(*arguments):
+    """The seconds, and the most bytes that its processes held together, shared pages once."""
+    command = [sys.executable, HERE.parent / "run_sim.py", *map(str, arguments)]
+    run, began, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), time.perf_counter(), 0
+    while run.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(process.memory_full_info().pss for process in family([run])))
+        time.sleep(0.2)
+    if run.returncode:
+        sys.exit(f"{arguments} failed")
+    return time.perf_counter() - began, peak
 
 
 def interrupt_s(out):
@@ -304,6 +319,27 @@ def busy():
             spinner.kill()
 
 
+def tables():
+    """Whole commands on 500 MB of measurements, and on 500 MB of small whole numbers."""
+    rng = np.random.default_rng(0)
+    kinds = {
+        "50 measurements": rng.normal(size=(10_000, 50)).round(6),
+        "784 pixels": rng.integers(0, 256, (1000, 784)) * (rng.random((1000, 784)) < 0.2),
+    }
+    columns = ("500 MB table", "engine", "s", "peak GB of all processes", "over the file's size")
+    with tempfile.TemporaryDirectory() as scratch, table(*columns) as row:
+        for name, cells in kinds.items():
+            frame = pd.DataFrame(cells).assign(label=cells[:, 0] > 0)
+            header, _, rows = frame.to_csv(index=False).partition("\n")
+            (file := Path(scratch, "t.csv")).write_text(
+                f"{header}\n{rows * (1 + 5 * 10**8 // len(rows))}"
+            )
+            for engine in ("local", "ray"):
+                out = Path(scratch, f"{name} {engine}")
+                seconds, peak = command_peak("--task", file, "--engine", engine, "--out", out)
+                row(name, engine, seconds, peak / 1e9, peak / file.stat().st_size)
+
+
 def cuda():
     """Needs a GPU, so it runs only when named."""
     with table("Task", "CPU, ms", "CUDA, ms", "plain loop on CUDA, ms", "faster than it by") as row:
@@ -315,7 +351,9 @@ def cuda():
             row(task, *ms, plain, plain / ms[1])
 
 
-SECTIONS = {f.__name__: f for f in (peers, tasks, schemes, scale, mse, sweep, start, busy, cuda)}
+SECTIONS = {
+    f.__name__: f for f in (peers, tasks, schemes, scale, mse, sweep, start, busy, tables, cuda)
+}
 
 if __name__ == "__main__":
     names = sys.argv[1:] or [name for name in SECTIONS if name != "cuda"]

@@ -78,12 +78,11 @@ def numeric_libraries_on_one_thread() -> Iterator[None]:
             restore.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
         restore.enter_context(threadpool_limits(1, user_api="blas"))
-        restore.enter_context(_reusing_freed_memory())
         yield
 
 
 @contextmanager
-def _reusing_freed_memory() -> Iterator[None]:
+def reusing_freed_memory() -> Iterator[None]:
     """By default glibc hands large blocks back to the system, and each round faults them in anew.
 
     That took up to half of a round. The numbers are those of mallopt(3).

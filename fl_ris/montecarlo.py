@@ -19,6 +19,7 @@ from fl_ris.machine import (
     in_threads,
     numeric_libraries_on_one_thread,
     require_memory,
+    reusing_freed_memory,
 )
 from fl_ris.randomness import Draws
 from fl_ris.theory.error import ErrorParts
@@ -71,7 +72,7 @@ class Measurement:
 
 def measure(aggregator: Aggregator, updates: Updates, trials: int) -> Measurement:
     """Simulate at least two trials. The result does not depend on the number of threads."""
-    with numeric_libraries_on_one_thread():
+    with numeric_libraries_on_one_thread(), reusing_freed_memory():
         if isinstance(aggregator, AirAggregator):
             return _measure_air(aggregator, updates, trials)
         rounds = range(1, 1 + min(trials, _MAX_DIGITAL_TRIALS))

@@ -17,7 +17,7 @@ from fl_ris.errors import Diverged, FlRisError, QuorumLost, describe
 from fl_ris.forecast import forecast
 from fl_ris.interrupts import uninterrupted
 from fl_ris.layout import ModelState
-from fl_ris.machine import numeric_libraries_on_one_thread, require_memory
+from fl_ris.machine import numeric_libraries_on_one_thread, require_memory, reusing_freed_memory
 from fl_ris.runs.checkpoint import Checkpoint
 from fl_ris.runs.files import write_atomically
 from fl_ris.runs.folder import RUN_COLUMNS, RunFolder, deciding, named_files
@@ -98,7 +98,7 @@ class Training:
         However it ends, the last whole round is saved.
         """
         start = self.starting_point(folder)
-        with numeric_libraries_on_one_thread():
+        with numeric_libraries_on_one_thread(), reusing_freed_memory():
             self.strategy.enrol(grid)
             record_enrolment(folder, self.strategy.roster.describe())
             columns = list(dict.fromkeys([*RUN_COLUMNS, *self.scores]))

@@ -41,6 +41,8 @@ def test_local_and_ray_give_one_model_with_any_number_of_nodes():
             result = train(rounds=20, engine=engine, nodes=nodes)
             assert result.summary["nodes"] == nodes
             assert distance(result.model, reference) < 1e-4
+        table = {"task": f"{ROOT}/tests/fixtures/format-1/t.csv(case=keep)", "nodes": 1}
+        assert distance(train(**table, engine="ray").model, train(**table).model) == 0
     assert not ray.is_initialized()
 
 

@@ -3,12 +3,14 @@
 import secrets
 import socket
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fl_ris.engines.caller import Caller
 from fl_ris.engines.printing import Capture
 from fl_ris.errors import InputError
-from fl_ris.machine import numeric_libraries_on_one_thread
+from fl_ris.machine import numeric_libraries_on_one_thread, reusing_freed_memory
+from fl_ris.plugins import build
 
 if TYPE_CHECKING:
     from fl_ris.engines.wire import Connection
@@ -18,7 +20,13 @@ _TOKEN_BYTES = 32
 
 class Actor:
     def listen(
-        self, address: str, values: dict[str, Any], nodes: int, run_id: int, caller: Caller
+        self,
+        address: str,
+        values: dict[str, Any],
+        nodes: int,
+        run_id: int,
+        caller: Caller,
+        data: Path | None,
     ) -> Any:
         """A port and the token that opens it, or what is wrong with the settings here."""
         caller.adopt()
@@ -26,6 +34,10 @@ class Actor:
         from fl_ris.engines.host import Host
         from fl_ris.settings import Settings
 
+        if data and data.exists():  # a user's Ray may have other machines
+            from fl_ris.tasks.table import TableTask, take_over
+
+            take_over(build("task", values["task"], TableTask), data)
         try:
             self._host = Host(Settings(**values), nodes, run_id)
         except InputError as error:
@@ -42,6 +54,7 @@ class Actor:
         with (
             as_server_of(self._run_id),
             numeric_libraries_on_one_thread(),
+            reusing_freed_memory(),
             suppress(ConnectionError),
         ):
             while True:

@@ -1,7 +1,8 @@
 """The engine `ray`: nodes on persistent actors, with one exchange with each actor in a round."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flwr.app import Error, Message
@@ -9,10 +10,12 @@ from flwr.common.constant import ErrorCode
 
 from fl_ris.engines.caller import Caller
 from fl_ris.engines.grid import FIRST_NODE_ID, DirectGrid
+from fl_ris.engines.processes import janitor
 from fl_ris.engines.ray_session import ray_session
 from fl_ris.engines.worker import Worker
 from fl_ris.errors import FlRisError
 from fl_ris.machine import MAX_DEFAULT_THREADS, require_memory
+from fl_ris.plugins import Name, build
 from fl_ris.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,7 +30,7 @@ _GRACE_S = 5.0
 class RayGrid(DirectGrid):
     """A worker that dies or freezes is replaced."""
 
-    def __init__(self, settings: Settings, cluster: "Cluster") -> None:
+    def __init__(self, settings: Settings, cluster: "Cluster", data: Path | None) -> None:
         machines, cores = len(cluster.machines("CPU")), cluster.cores()
         workers = min(_DEFAULT_WORKERS_PER_MACHINE * machines, cores, settings.devices)
         nodes = settings.nodes or (settings.devices if settings.client else workers)
@@ -38,7 +41,7 @@ class RayGrid(DirectGrid):
         super().__init__(settings, nodes)
         threads = settings.threads or min(cores // workers, MAX_DEFAULT_THREADS)
         values = settings.values() | {"threads": threads}
-        self._arguments = (values, nodes, self.run.run_id, Caller.of(settings.ray_address))
+        self._arguments = (values, nodes, self.run.run_id, Caller.of(settings.ray_address), data)
         # With room for twice the workers, a cluster can lose half of its GPUs.
         self._gpus = cluster.gpu_share(2 * workers, settings.accelerator)
         self._cluster, self._count = cluster, workers
@@ -109,6 +112,13 @@ class RayGrid(DirectGrid):
 
 @contextmanager
 def ray_grid(settings: Settings) -> Iterator[RayGrid]:
-    with ray_session(settings.ray_address) as cluster, closing(RayGrid(settings, cluster)) as grid:
+    with ExitStack() as stack:
+        cluster, data = stack.enter_context(ray_session(settings.ray_address)), None
+        if Name.parse(settings.task).is_data and not (settings.ray_address or settings.client):
+            from fl_ris.tasks.table import TableTask, hand_over
+
+            data = stack.enter_context(janitor()).folder / "data.pt"
+            hand_over(build("task", settings.task, TableTask), data)
+        grid = stack.enter_context(closing(RayGrid(settings, cluster, data)))
         grid.start()
         yield grid

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -84,8 +85,33 @@ class _Data:
     notes: tuple[str, ...]
 
 
+_handed_over: dict[TableTask, _Data] = {}
+
+
+def hand_over(task: TableTask, file: Path) -> None:
+    """Save the data as it was read, so that workers on this machine need not each read it.
+
+    The file is mapped, here too, so that all the processes share one copy.
+    """
+    data = _prepared(task)
+    torch.save(vars(data) | {"train": vars(data.train), "test": vars(data.test)}, file)
+    mapped = _mapped(file)
+    data.train.inputs.data, data.test.inputs.data = mapped.train.inputs, mapped.test.inputs
+
+
+def take_over(task: TableTask, file: Path) -> None:
+    _handed_over[task] = _mapped(file)
+
+
+def _mapped(file: Path) -> _Data:
+    saved = torch.load(file, mmap=True, weights_only=True)
+    return _Data(**saved | {name: Examples(**saved[name]) for name in ("train", "test")})
+
+
 @data_cache
 def _prepared(task: TableTask) -> _Data:
+    if task in _handed_over:
+        return _handed_over[task]
     try:
         is_arrays = task.path.suffix.lower() in array_files.SUFFIXES
         file = _read_arrays(task.path) if is_arrays else _read_table(task)
