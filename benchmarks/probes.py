@@ -55,12 +55,12 @@ def trials(trials, devices=20, dimension=23_860, **values):
     import numpy as np
 
     from fl_ris import Settings
-    from fl_ris.aggregators import make_aggregator
-    from fl_ris.montecarlo import measure
-    from fl_ris.updates import Updates
+    from fl_ris.aggregation.round import Aggregator
+    from fl_ris.analysis.montecarlo import measure
+    from fl_ris.radio.updates import Updates
 
     updates = Updates.of(np.random.default_rng(0).standard_normal((devices, dimension), np.float32))
-    aggregator = make_aggregator(Settings(**{"scheme": "II", "devices": devices, **values}))
+    aggregator = Aggregator(Settings(**{"scheme": "II", "devices": devices, **values}))
     began = time.perf_counter()
     measure(aggregator, updates, trials)
     return {"ms": 1e3 * (time.perf_counter() - began) / trials}
@@ -70,9 +70,9 @@ def solver(repeats):
     """aligned's exact mode, with the spread of weights that the paper's disk gives."""
     import numpy as np
 
-    from fl_ris.machine import numeric_libraries_on_one_thread
     from fl_ris.randomness import complex_normal, stream
     from fl_ris.schemes.aligned import align
+    from fl_ris.system.machine import numeric_libraries_on_one_thread
 
     rng, spent = stream(0, "benchmark"), 0.0
     with numeric_libraries_on_one_thread():

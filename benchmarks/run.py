@@ -23,8 +23,8 @@ import psutil
 
 from fl_ris.engines.privacy import ray_environment
 from fl_ris.engines.processes import family, janitor
-from fl_ris.machine import cores
-from fl_ris.plugins import BUILT_IN
+from fl_ris.settings.names import BUILT_IN
+from fl_ris.system.machine import cores
 
 HERE = Path(__file__).resolve().parent
 THREADS = sorted({1, cores()})

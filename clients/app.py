@@ -9,8 +9,8 @@ import numpy as np
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fl_ris import protocol
 from fl_ris.errors import InputError
+from fl_ris.messages import protocol
 from fl_ris.settings import Settings
 
 from .node_config import NodeConfig

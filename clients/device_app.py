@@ -4,8 +4,9 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from fl_ris import envelopes, flower_internals, protocol
 from fl_ris.errors import InputError, located
+from fl_ris.messages import envelopes, flower_internals, protocol
+from fl_ris.settings import plugins
 from fl_ris.tasks.generators import reseed
 
 from .node_config import NodePlace
@@ -35,11 +36,12 @@ class DeviceApp(ClientApp):
             reply = self._app(message, context)
             if not isinstance(reply, Message):
                 raise TypeError(f"the client gave a {type(reply).__name__}; expected a Message")
+            if state is not None and reply.has_content():
+                with plugins.blame("its context.state cannot be saved"):
+                    envelopes.put_state(reply, flower_internals.records_to_bytes(context.state))
         except (Exception, SystemExit) as error:
             failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, located(error))
             return Message(failure, reply_to=message)
-        if state is not None and reply.has_content():
-            envelopes.put_state(reply, flower_internals.records_to_bytes(context.state))
         return reply
 
     def _enrolment(self, context: Context) -> protocol.Enrolment:

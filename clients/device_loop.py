@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from fl_ris.layout import Arrays, ModelState, changed
-from fl_ris.machine import in_threads
-from fl_ris.protocol import Reply
+from fl_ris.messages.protocol import Reply
 from fl_ris.settings import Settings
+from fl_ris.system.machine import in_threads
 from fl_ris.tasks.examples import Examples
 from fl_ris.tasks.generators import kept_generators, reseed
+from fl_ris.tasks.layout import Arrays, ModelState, changed
 from fl_ris.tasks.learner import Learner
 
 from .batches import Batches

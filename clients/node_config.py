@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fl_ris.errors import InputError
-from fl_ris.settings import Dbm, Group, Metres, setting
+from fl_ris.settings.groups import Dbm, Group, Metres, setting
 
 
 class NodePlace(Group):

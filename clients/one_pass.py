@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from fl_ris.arrays import Index, Real
-from fl_ris.layout import ModelState
-from fl_ris.machine import in_threads
-from fl_ris.protocol import Reply
+from fl_ris.messages.protocol import Reply
 from fl_ris.settings import Settings
+from fl_ris.system.machine import in_threads
 from fl_ris.tasks.base import Task, is_per_example
 from fl_ris.tasks.examples import Examples
 from fl_ris.tasks.generators import seeded
+from fl_ris.tasks.layout import ModelState
 from fl_ris.tasks.learner import Learner
 
 from .batches import Batches

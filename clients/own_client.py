@@ -8,10 +8,12 @@ from typing import Any
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from fl_ris import envelopes, plugins, protocol
 from fl_ris.errors import InputError
-from fl_ris.flower_internals import flatten_dict
-from fl_ris.settings import Settings
+from fl_ris.messages import envelopes, protocol
+from fl_ris.messages.flower_internals import flatten_dict
+from fl_ris.settings import Settings, plugins
+from fl_ris.settings.names import short_name
+from fl_ris.tasks.generators import seeded
 
 from .device_app import as_device
 
@@ -37,10 +39,11 @@ def _loaded(name: str, run_id: int) -> tuple[ClientApp, dict[str, Any]]:
 
 
 def _find_app(name: str) -> ClientApp:
-    found = plugins.find("client", name)
+    with seeded(0, "import"):  # a process imports it once, whatever the seeds of its runs
+        found = plugins.find("client", name)
     if not isinstance(found, ClientApp):
         raise InputError(
-            f"the client {plugins.short_name(name)} is a {type(found).__name__}; "
+            f"the client {short_name(name)} is a {type(found).__name__}; "
             "expected a flwr.clientapp.ClientApp"
         )
     return found

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fl_ris import plugins
 from fl_ris.arrays import Index
-from fl_ris.layout import ModelState
-from fl_ris.machine import default_threads
-from fl_ris.protocol import Reply
+from fl_ris.messages.protocol import Reply
 from fl_ris.randomness import stream
-from fl_ris.settings import Settings
+from fl_ris.settings import Settings, plugins
+from fl_ris.system.machine import default_threads
 from fl_ris.tasks.array_files import read_data
 from fl_ris.tasks.base import examples_for
 from fl_ris.tasks.generators import Generators
+from fl_ris.tasks.layout import ModelState
 from fl_ris.tasks.learner import Learner, training_flags
 from fl_ris.tasks.rehearsal import rehearse
 from fl_ris.tasks.splits import iid
@@ -46,7 +45,7 @@ class Trainer:
                 train, self._shards = federation.train, federation.shards
             train = train.to(settings.accelerator)
             if own:  # the server has rehearsed on the task's data
-                rehearse(learner, train, self._shards, settings, self._first)
+                rehearse(settings, train, self._shards, self._first)
             self._loop = DeviceLoop(settings, train)
         self.draws = train.random_source is not None  # whether the task has drawn random numbers
         self.one_pass: OnePass | None = None

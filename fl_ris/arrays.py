@@ -1,5 +1,6 @@
 """Array types, and the few operations that every layer needs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 Real = NDArray[np.floating[Any]]
 Complex = NDArray[np.complexfloating[Any, Any]]
 Index = NDArray[np.integer[Any]]
+State = Mapping[str, Any]  # named arrays that a part keeps from round to round
+Metrics = Mapping[str, float]  # columns that a part adds to metrics.csv
 
 
 def row_norms(rows: Real) -> Real:
@@ -26,6 +29,12 @@ def unit_phase(values: Complex) -> Complex:
     """exp(j∠values), with 1 for a zero."""
     values = values + (values == 0)
     return values * (1 / np.abs(values))
+
+
+def read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def from_db(decibels: Any) -> Any:

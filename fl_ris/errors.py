@@ -4,8 +4,9 @@ import difflib
 import os
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -39,11 +40,19 @@ def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, FlRisError) else f"{type(error).__name__}: {error}"
 
 
-def located(error: BaseException) -> str:
-    """`describe`, with the last line of a user's own code that led to the exception."""
+def is_users(filename: str) -> bool:
+    """Whether a source file is neither ours nor a library's."""
+    return not filename.startswith(_OURS + _LIBRARIES)
+
+
+def located(error: BaseException, method: Callable[..., Any] | None = None) -> str:
+    """`describe`, with the last line of a user's code that led to it, or else that of `method`."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_OURS + _LIBRARIES)]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    places = [(frame.filename, frame.lineno) for frame in frames]
+    if code := getattr(method, "__code__", None):
+        places.insert(0, (code.co_filename, code.co_firstlineno))
+    own = [(file, line) for file, line in places if is_users(file)]
+    place = f" ({Path(own[-1][0]).name}, line {own[-1][1]})" if own else ""
     is_our_check = type(error) is ValueError and frames and frames[-1].filename.startswith(_OURS)
     return " ".join((str(error) if is_our_check else describe(error)).split()) + place
 
@@ -57,8 +66,10 @@ def explain(error: ValidationError, known: Iterable[str], noun: str = "setting")
     """pydantic's findings, each with the name and the value at fault."""
     findings = []
     for finding in error.errors():
-        name = str(finding["loc"][0])
-        if finding["type"] == "extra_forbidden":
+        name = ".".join(map(str, finding["loc"][:1]))
+        if not name:
+            findings.append(finding["msg"].removeprefix("Value error, "))
+        elif finding["type"] == "extra_forbidden":
             findings.append(f"unknown {noun} {name!r}{suggestion(name, known)}")
         elif finding["type"] == "missing":
             findings.append(f"the {noun} {name} is required")

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -56,34 +56,36 @@ class Draws:
     seed: int
     round: int
     trials: int = 1
+    process: "FadingProcess | None" = None  # in training, where rounds may be correlated
 
     def stream(self, purpose: str) -> np.random.Generator:
         return stream(self.seed, purpose, self.round)
 
     def fading(self, purpose: str, *shape: int) -> Complex:
         """CN(0, 1) of shape [trials, *shape]."""
+        if self.process:
+            return self.process.at(self.round, purpose, *shape)
         return complex_normal(self.stream(purpose), (self.trials, *shape))
 
 
-@dataclass(frozen=True)
-class CorrelatedDraws(Draws):
-    """One round of fading that follows h(t) = r h(t-1) + √(1-r²) e(t).
+class FadingProcess:
+    """Fading that follows h(t) = r h(t-1) + √(1-r²) e(t) from round 1 on.
 
-    `latest` only saves work: without it the recursion is replayed from round 1, so a resumed run
-    meets the same channels.
+    It keeps its latest value only to save work, so a resumed run meets the same channels.
     """
 
-    correlation: float = 0.0
-    latest: dict[str, tuple[int, Complex]] = field(default_factory=dict)
+    def __init__(self, seed: int, correlation: float) -> None:
+        self._seed, self._correlation = seed, correlation
+        self._latest: dict[str, tuple[int, Complex]] = {}
 
-    def fading(self, purpose: str, *shape: int) -> Complex:
-        def fresh(round: int) -> Complex:
-            return Draws(self.seed, round).fading(purpose, *shape)
+    def at(self, round: int, purpose: str, *shape: int) -> Complex:
+        def innovation(t: int) -> Complex:
+            return Draws(self._seed, t).fading(purpose, *shape)
 
-        if purpose not in self.latest or self.latest[purpose][0] > self.round:
-            self.latest[purpose] = (1, fresh(1))
-        reached, value = self.latest[purpose]
-        for round in range(reached + 1, self.round + 1):
-            value = self.correlation * value + math.sqrt(1 - self.correlation**2) * fresh(round)
-        self.latest[purpose] = (self.round, value)
-        return value
+        if purpose not in self._latest or self._latest[purpose][0] > round:
+            self._latest[purpose] = (1, innovation(1))
+        (reached, h), r = self._latest[purpose], self._correlation
+        for t in range(reached + 1, round + 1):
+            h = r * h + math.sqrt(1 - r**2) * innovation(t)
+        self._latest[purpose] = (round, h)
+        return h

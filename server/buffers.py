@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fl_ris.arrays import Real
-from fl_ris.layout import Arrays
-from fl_ris.protocol import Reply
+from fl_ris.messages.protocol import Reply
+from fl_ris.tasks.layout import Arrays
 
 
 def are_sound(reply: Reply, before: Arrays) -> Any:

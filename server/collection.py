@@ -9,9 +9,9 @@ from flwr.app import Message, RecordDict
 
 from fl_ris.arrays import Index, Real, row_norms
 from fl_ris.errors import Diverged, QuorumLost, describe
-from fl_ris.layout import Layout, ModelState
-from fl_ris.protocol import Reply
+from fl_ris.messages.protocol import Reply
 from fl_ris.settings import Settings
+from fl_ris.tasks.layout import Layout, ModelState
 
 from . import buffers, exchange, foreign
 from .roster import Fault, by_node, error_text

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 
-from fl_ris import envelopes, protocol
 from fl_ris.arrays import Index
-from fl_ris.layout import Layout
+from fl_ris.messages import envelopes, protocol
 from fl_ris.settings import Settings
+from fl_ris.tasks.layout import Layout
 
 from .roster import Member
 

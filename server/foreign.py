@@ -9,10 +9,10 @@ from flwr.app import Error, Message, MetricRecord, RecordDict
 from flwr.common import Code
 from flwr.common.constant import ErrorCode
 
-from fl_ris import protocol
 from fl_ris.arrays import Index
-from fl_ris.flower_internals import metadata_values, restore_message
-from fl_ris.layout import Arrays, Layout, ModelState, changed
+from fl_ris.messages import protocol
+from fl_ris.messages.flower_internals import metadata_values, restore_message
+from fl_ris.tasks.layout import Arrays, Layout, ModelState, changed
 
 from .roles import is_list
 

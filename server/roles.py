@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fl_ris.errors import InputError
-from fl_ris.layout import Arrays, Layout
 from fl_ris.settings import Settings
+from fl_ris.tasks.layout import Arrays, Layout
 
 if TYPE_CHECKING:
     from torch import nn
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 # The names that torch's own layers give their parameters and their statistics.
 _PARAMETER = re.compile(r"((in|q|k|v)_proj_)?(weight|bias)(_(ih|hh|hr)(_l\d+(_reverse)?)?)?")
 _STATISTIC = re.compile(r"running_(mean|var)")
-_PLAIN_MEAN = ("ideal", "sgd", "constant")  # then weights and buffers are averaged alike
+# With these, weights and buffers are averaged alike.
+_PLAIN_MEAN = {"scheme": "ideal", "codec": "none", "optimizer": "sgd", "schedule": "constant"}
 
 
 def is_list(arrays: Collection[str]) -> bool:
@@ -72,7 +73,7 @@ def _named_buffers(
     endings = {name: name.rpartition(".")[2] for name in arrays if _can_train(arrays[name])}
     statistics = {name for name, ending in endings.items() if _STATISTIC.fullmatch(ending)}
     unknown = {name for name, ending in endings.items() if not _PARAMETER.fullmatch(ending)}
-    is_plain_mean = (settings.scheme, settings.optimizer, settings.schedule) == _PLAIN_MEAN
+    is_plain_mean = all(getattr(settings, name) == value for name, value in _PLAIN_MEAN.items())
     if unknown - statistics and len(endings) > 1 and not is_plain_mean:
         raise InputError(
             f"the arrays {_some(unknown - statistics)} may be statistics, such as a moving "

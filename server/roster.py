@@ -12,11 +12,12 @@ from flwr.common import log
 from flwr.common.constant import ErrorCode, MessageTypeLegacy
 from flwr.serverapp import Grid
 
-from fl_ris import protocol
-from fl_ris.arrays import Index, from_db
-from fl_ris.channels.placement import Placement
+from fl_ris.analysis.effects import unread
+from fl_ris.arrays import Index
 from fl_ris.errors import InputError, describe
-from fl_ris.settings import LISTS, Settings
+from fl_ris.messages import protocol
+from fl_ris.settings import Settings
+from fl_ris.settings.groups import LISTS
 
 _POLL_S = 0.5
 _ANSWER_S = 120.0  # at least, since a node loads its data before it answers
@@ -167,7 +168,7 @@ class Roster:
             raise InputError("all devices are taken; set devices to the number of nodes")
         for name in (name for name, counted in LISTS.items() if counted == "devices"):
             values = getattr(self._settings, name)
-            if values and len({values[k] for k in free}) > 1 and self._settings.scheme != "ideal":
+            if values and len({values[k] for k in free}) > 1 and not unread(self._settings, [name]):
                 raise InputError(
                     f"it does not say which device it is, so {name} could land on the wrong "
                     "clients; give each node a partition-id, and wrap its ClientApp as "
@@ -186,21 +187,8 @@ class Roster:
         timeout_s = max(self._settings.timeout_s, _ANSWER_S)
         return by_node(messages, grid.send_and_receive(messages, timeout=timeout_s))
 
-    def placed(self, placement: Placement) -> Placement:
-        """The placement with the distances and powers that nodes have stated."""
-        distance_m, power_mw = (
-            placement.devices.distance_m.copy(),
-            placement.devices.power_mw.copy(),
-        )
-        for member in self.members.values():
-            if member.stated.distance_m is not None:
-                distance_m[member.devices] = member.stated.distance_m
-            if member.stated.power_dbm is not None:
-                power_mw[member.devices] = from_db(member.stated.power_dbm)
-        devices = replace(placement.devices, distance_m=distance_m, power_mw=power_mw)
-        return replace(placement, devices=devices)
-
     def describe(self) -> list[dict[str, Any]]:
+        """As enrolment.json holds it."""
         return [
             {
                 "node": node,

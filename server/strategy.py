@@ -12,16 +12,19 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result
 
-from fl_ris import protocol
-from fl_ris.aggregators import make_aggregator
-from fl_ris.arrays import Index, Real, row_norms
+from fl_ris.aggregation import step
+from fl_ris.aggregation.memory import RoundState
+from fl_ris.aggregation.round import Aggregator, Invitation, Outcome
+from fl_ris.arrays import Real
 from fl_ris.errors import Diverged, InputError
-from fl_ris.layout import Layout, ModelState
+from fl_ris.messages import protocol
+from fl_ris.radio.placement import place
+from fl_ris.radio.updates import Updates
 from fl_ris.randomness import stream
 from fl_ris.settings import Settings
-from fl_ris.updates import Updates
+from fl_ris.tasks.layout import Layout, ModelState
 
-from . import buffers, exchange, foreign, optimizer, roles
+from . import buffers, exchange, foreign, roles
 from .collection import Collection
 from .keywords import with_fedavg_keywords
 from .roster import Fault, Roster
@@ -60,33 +63,40 @@ class OverTheAirStrategy(FedAvg):
         super().__init__(train_metrics_aggr_fn=train_mean, **fedavg_keywords)
         self.fraction_evaluate = fraction_evaluate  # set late: FedAvg logs a warning for zero
         self.wait_s, self.on_fault = wait_s, on_fault
-        self.aggregator = make_aggregator(settings)
+        self.aggregator = Aggregator(settings)
         self.roster = Roster(settings)
         self.layout: Layout | None = None
         self.state = ModelState(np.empty(0), {})
         self.moments: Real | None = None  # the optimiser's; replaced, never changed in place
-        self.updates: Updates | None = None  # of the latest round
+        self.round_state: RoundState = {}  # of the selection, the codecs and the scheme; likewise
+        self.outcome: Outcome | None = None  # of the latest round
         self.faults: list[Fault] = []  # of the latest round
         self.reserved_metrics = {"round"}  # a client's metric of such a name gets a prefix
         self._model, self._buffers = model, buffers
         self._writer = exchange.Writer(settings, (self.arrayrecord_key, self.configrecord_key))
         self._options = protocol.client_options(settings.client or "")
         self._earlier_rounds, self._latest_round, self._rounds = 0, 0, settings.rounds
-        self._step = 0.0  # the server's, in the latest round
+        self._step_size = 0.0  # the server's, in the latest round
+        self._invitation: Invitation | None = None
         self._arrays: ArrayRecord | None = None
         self._collection: Collection | None = None
         self._fixed_step = self._theorem4_step()
+
+    @property
+    def updates(self) -> Updates | None:
+        """Those of the latest round."""
+        return self.outcome.updates if self.outcome else None
 
     def _theorem4_step(self) -> float | None:
         if self.settings.schedule != "theorem4":
             return None
         if any(member.kind != "fl-ris" for member in self.roster.members.values()):
             raise InputError("Theorem 4 does not cover your own client, so its step cannot be used")
-        return optimizer.theorem4_step(self.aggregator, self._rounds)
+        return step.theorem4_step(self.aggregator, self._rounds)
 
     def summary(self) -> None:
         log(INFO, "\t├──> Scheme %s, %d devices", self.settings.scheme, self.settings.devices)
-        log(INFO, "\t└──> Radio: %s", self.aggregator.scenario())
+        log(INFO, "\t└──> Radio: %s", self.aggregator.uplink.describe())
 
     def start(
         self,
@@ -123,8 +133,8 @@ class OverTheAirStrategy(FedAvg):
             )
 
     def _place(self) -> None:
-        placement = self.roster.placed(self.aggregator.placement)
-        self.aggregator = make_aggregator(self.settings, placement)
+        placement = place(self.settings).as_stated(self.roster.describe())
+        self.aggregator = Aggregator(self.settings, placement)
 
     def _adopt(self, arrays: ArrayRecord) -> Layout:
         """Take arrays from outside as the model."""
@@ -145,7 +155,7 @@ class OverTheAirStrategy(FedAvg):
             self.enrol(grid)
         round = self._latest_round = self._earlier_rounds + server_round
         members = self.roster.members
-        self.updates, self.faults = None, self.roster.admit(grid, round)
+        self.outcome, self.faults = None, self.roster.admit(grid, round)
         if self.roster.members is not members:  # a node has come or gone
             self._place()
 
@@ -154,15 +164,18 @@ class OverTheAirStrategy(FedAvg):
         lr = self._fixed_step or values[protocol.LEARNING_RATE]
         if not (isinstance(lr, int | float) and 0 < lr < math.inf):
             raise InputError(f"lr = {lr!r}: should be a positive number")
-        self._step = lr * optimizer.decay(self.settings, round, (server_round - 1) / self._rounds)
+        self._step_size = lr * step.decay(self.settings, round, (server_round - 1) / self._rounds)
         values[protocol.ROUND] = server_round
 
-        invited, requests, writer = self._sample(round), {}, self._writer
+        self._invitation = self.aggregator.begin(self.aggregator.draws(round), self.round_state)
+        invited, requests, writer = self._invitation.devices, {}, self._writer
         for node, member in self.roster.members.items():
             low, high = invited.searchsorted([member.devices.start, member.devices.stop])
             if len(devices := invited[low:high]):
                 if member.kind == "fl-ris":
-                    message = writer.to_our_node(node, member, devices, arrays, round, self._step)
+                    message = writer.to_our_node(
+                        node, member, devices, arrays, round, self._step_size
+                    )
                 else:
                     message = writer.to_users_client(node, member, "train", arrays, values, round)
                 requests[node] = exchange.Request(message, member, devices)
@@ -179,56 +192,50 @@ class OverTheAirStrategy(FedAvg):
         )
         return [request.message for request in requests.values()]
 
-    def _sample(self, round: int) -> Index:
-        devices, share = self.settings.devices, self.settings.participation
-        if share == 1:
-            return np.arange(devices)
-        count = max(math.ceil(share * devices - 1e-9), 1)
-        return np.sort(stream(self.settings.seed, "sample", round).choice(devices, count, False))
-
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
         """Raises `QuorumLost` or `Diverged`, and leaves the model as it was, if it cannot step."""
-        collection = self._collection
-        assert collection, "configure_train comes first"
-        settings, layout, round = self.settings, collection.layout, collection.round
+        collection, invitation = self._collection, self._invitation
+        assert collection and invitation, "configure_train comes first"
         collection.take(replies)
         for fault in self.faults:
             self.on_fault(fault)
         reply, weights = collection.sound()
-        sent, layers = layout.moved_by(reply.vectors)
-        self.updates = updates = Updates(reply.vectors[:, sent], reply.devices, weights, layers)
-        if self.moments is None or self.moments.shape[1] != layout.dimension:
-            count = optimizer.MOMENTS[settings.optimizer]
-            self.moments = np.zeros((count, layout.dimension), layout.dtype)
-
+        layout = collection.layout
+        updates = Updates(reply.vectors, reply.devices, weights, layout.layers)
         with np.errstate(over="ignore", invalid="ignore"):
-            estimate = self.aggregator(updates, round)
-            gradient = np.zeros(layout.dimension, estimate.vector.dtype)
-            gradient[sent] = estimate.vector
-            direction, moments = optimizer.direction(settings, gradient, self.moments, round)
-            stepped = (self.state.weights - self._step * direction).astype(layout.dtype, copy=False)
-            error = float(row_norms(estimate.vector - updates.mean))
-        if not np.isfinite(stepped).all():
-            raise Diverged(f"the weights are not finite after round {round}")
+            outcome = self.aggregator.finish(invitation, updates)
+            stepped, moments = self._stepped(outcome.estimate, layout, collection.round)
+            metrics = self._metrics(outcome, float(weights @ reply.losses), collection)
+
         averaged = {name: buffers.mean(rows, weights) for name, rows in reply.buffers.items()}
         self.state, self.moments = ModelState(stepped, {**self.state.buffers, **averaged}), moments
+        self.outcome, self.round_state = outcome, outcome.state
         self._arrays = protocol.pack(layout.arrays_of(self.state))
-        power = updates.mean_norm**2 or math.nan
-        measured = {
-            "nmse": error**2 / power,
-            "nmse_theory": float(estimate.theory_mse) / power,
-            "update_norm": updates.mean_norm,
-            "devices": len(weights),
-            "channel_uses": estimate.channel_uses,
-            "energy_mj": estimate.energy_mj,
-            "clipped_share": float(estimate.clipped_share),
-            "learning_rate": self._step,
-        }
-        stated = self._client_metrics(collection, self.reserved_metrics | measured.keys())
-        loss = {"train_loss": float(weights @ reply.losses)}
-        return self._arrays, MetricRecord(loss | measured | stated)
+        return self._arrays, MetricRecord(metrics)
+
+    def _stepped(self, estimate: Real, layout: Layout, round: int) -> tuple[Real, Real]:
+        """The new weights, and the optimiser's new moments."""
+        moments = self.moments
+        if moments is None or moments.shape[1] != layout.dimension:
+            moments = step.no_moments(self.settings, layout.dimension, layout.dtype)
+        direction, moments = step.direction(self.settings, estimate, moments, round)
+        weights = (self.state.weights - self._step_size * direction).astype(
+            layout.dtype, copy=False
+        )
+        if not np.isfinite(weights).all():
+            raise Diverged(f"the weights are not finite after round {round}")
+        return weights, moments
+
+    def _metrics(self, outcome: Outcome, loss: float, collection: Collection) -> dict[str, Any]:
+        """Ours, then those that parts have added, then the clients'."""
+        ours = outcome.metrics() | {"learning_rate": self._step_size}
+        reserved, added = self.reserved_metrics | ours.keys(), outcome.added_metrics
+        for name in added.keys() & (reserved | {"train_loss"}) - {"clipped_share"}:
+            raise InputError(f"a part's metric {name!r} is a column already; rename it")
+        stated = self._client_metrics(collection, reserved | added.keys())
+        return {"train_loss": loss, **ours, **added, **stated}
 
     def _client_metrics(self, collection: Collection, reserved: set[str]) -> dict[str, Any]:
         if not collection.client_contents:

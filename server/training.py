@@ -1,8 +1,9 @@
 """One training run on any Grid: rounds, evaluation, and an orderly end."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -11,24 +12,30 @@ import torch
 from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
 
-from fl_ris import plugins, protocol
-from fl_ris.envelopes import ClientStates
+from fl_ris.aggregation import step
+from fl_ris.analysis import effects
+from fl_ris.analysis.forecast import forecast
 from fl_ris.errors import Diverged, FlRisError, QuorumLost, describe
-from fl_ris.forecast import forecast
-from fl_ris.interrupts import uninterrupted
-from fl_ris.layout import ModelState
-from fl_ris.machine import numeric_libraries_on_one_thread, require_memory, reusing_freed_memory
+from fl_ris.messages import protocol
+from fl_ris.messages.envelopes import ClientStates
 from fl_ris.runs.checkpoint import Checkpoint
 from fl_ris.runs.files import write_atomically
 from fl_ris.runs.folder import RUN_COLUMNS, RunFolder, deciding, named_files
 from fl_ris.runs.recorder import LATER_METRICS, Recorder, record_enrolment, saved_progress
-from fl_ris.runs.watcher import Watcher
-from fl_ris.settings import Settings
+from fl_ris.runs.watcher import Header, Watcher
+from fl_ris.settings import Settings, plugins
+from fl_ris.system.interrupts import uninterrupted
+from fl_ris.system.machine import (
+    numeric_libraries_on_one_thread,
+    require_memory,
+    reusing_freed_memory,
+)
+from fl_ris.tasks.examples import Federation
 from fl_ris.tasks.generators import seeded
+from fl_ris.tasks.layout import ModelState
 from fl_ris.tasks.learner import Learner, training_flags
 from fl_ris.tasks.rehearsal import rehearse
 
-from . import optimizer
 from .roster import Fault
 from .strategy import OverTheAirStrategy
 
@@ -54,12 +61,22 @@ class Training:
                 federation = learner.task.deal(settings)
                 if not settings.client:
                     train = federation.train.to(settings.accelerator)
-                    rehearse(Learner(settings), train, federation.shards, settings)
-            self.notes = [*(() if settings.client else federation.notes), *settings.idle().values()]
+                    rehearse(settings, train, federation.shards)
+            self.notes = [*self._notes_on(federation), *effects.notes(self.settings)]
             self._test = federation.test.to(settings.accelerator)
             self._initial_state = learner.state()
             self.scores = list(self.evaluate(self._initial_state))
         self.strategy.reserved_metrics |= {"test_accuracy", LATER_METRICS, *self.scores}
+
+    def _notes_on(self, federation: Federation) -> Iterator[str]:
+        """On the data, and on settings that this data and model leave nothing to do."""
+        settings, sizes = self.settings, federation.shards.sizes
+        if not settings.client:
+            yield from federation.notes
+            if settings.weighting == "examples" and sizes.min() == sizes.max() > 1:
+                yield "weighting has no effect: all devices hold the same number of examples"
+        if settings.power_sharing == "layers" and len(self.learner.layout.layers) == 1:
+            yield "power_sharing has no effect: the model has one layer"
 
     def evaluate(self, state: ModelState) -> dict[str, float]:
         self.learner.load(state)
@@ -79,17 +96,18 @@ class Training:
     def starting_point(self, folder: RunFolder) -> Checkpoint:
         settings, layout = self.settings, self.learner.layout
         frozen = layout.buffer_names & dict(self.learner.model.named_parameters()).keys()
-        moments = np.zeros((optimizer.MOMENTS[settings.optimizer], layout.dimension), layout.dtype)
         return saved_progress(folder, settings, self._initial_state, frozen) or Checkpoint(
             round=0,
             state=self._initial_state,
-            moments=moments,
+            moments=step.no_moments(settings, layout.dimension, layout.dtype),
             marks=((0, 0), (0, 0)),
             settings=deciding(settings),
             first_round={},
             training_s=0,
             files=named_files(settings),
             client_states={},
+            round_state={},
+            rounds_sent=np.zeros(settings.devices, np.int64),
         )
 
     def run(self, grid: Grid, folder: RunFolder, watcher: Watcher) -> None:
@@ -126,7 +144,8 @@ class Training:
             recorder.fault(**vars(fault))
             watcher.warn(str(fault))
 
-        strategy.moments, strategy.on_fault = start.moments, on_fault
+        strategy.moments, strategy.round_state = start.moments, start.round_state
+        strategy.on_fault, rounds_sent = on_fault, start.rounds_sent
         arrays, first = protocol.pack(self.learner.layout.arrays_of(start.state)), start.first_round
         client_states = ClientStates(start.client_states)
         for round in range(start.round + 1, settings.rounds + 1):
@@ -134,9 +153,15 @@ class Training:
             replies = self._exchange(grid, messages, client_states)
             arrays, metrics = strategy.aggregate_train(round, replies)
             row: dict[str, Any] = {"round": round, **metrics}
-            if round == 1 and strategy.updates:
-                first = {"loss": row["train_loss"]}
-                first["forecast"] = forecast(strategy.aggregator, strategy.updates)
+            assert strategy.outcome
+            if round == 1:
+                expected = forecast(strategy.aggregator, strategy.outcome)
+                first = {
+                    "loss": row["train_loss"],
+                    "forecast": asdict(expected) if expected else {},
+                }
+            rounds_sent = rounds_sent.copy()
+            rounds_sent[strategy.outcome.reception.senders] += 1
             if round == start.round + 1:
                 watcher.started(self._header(first["forecast"]), start.round, settings.rounds)
             if row["train_loss"] > _DIVERGED_LOSS * max(1.0, first["loss"]):
@@ -151,6 +176,8 @@ class Training:
                 moments=strategy.moments,
                 first_round=first,
                 client_states=client_states.saved,
+                round_state=strategy.round_state,
+                rounds_sent=rounds_sent,
             )
             watcher.advanced(round, self.scores[0], row.get(self.scores[0]))
 
@@ -164,27 +191,27 @@ class Training:
         devices = {node: m.devices.start for node, m in members.items() if m.is_known}
         return client_states.exchange(messages, send, devices)
 
-    def _header(self, forecast: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "settings": self.settings,
-            "parameters": self.learner.layout.dimension,
-            "nodes": len(self.strategy.roster.members),
-            "radio": self.strategy.aggregator.scenario(),
-            "notes": self.notes,
-            "forecast": forecast,
-        }
+    def _header(self, forecast: dict[str, Any]) -> Header:
+        return Header(
+            settings=self.settings,
+            parameters=self.learner.layout.dimension,
+            nodes=len(self.strategy.roster.members),
+            radio=self.strategy.aggregator.uplink.describe(),
+            notes=self.notes,
+            forecast=forecast,
+        )
 
     def _likely_cause(self, reached: Checkpoint) -> str:
-        step = f"the learning rate {self.settings.learning_rate:g}"
+        step_size = f"the learning rate {self.settings.learning_rate:g}"
         first = reached.first_round.get("forecast", {})
         if first.get("is_biased") and first["bias"] > 1:
             return f"The likely cause is a squared bias of {first['bias']:.3g} times ‖g‖²"
         if (nmse := first.get("nmse", 0)) > 100:
             return (
                 f"The likely cause is the channel's error, {nmse:.3g} times the update's power: "
-                f"raise the transmit power or lower {step}"
+                f"raise the transmit power or lower {step_size}"
             )
-        return f"The likely cause is that {step} is too large"
+        return f"The likely cause is that {step_size} is too large"
 
     def _close(self, folder: RunFolder, recorder: Recorder, status: str, message: str = "") -> None:
         with uninterrupted():

@@ -12,8 +12,8 @@ from flwr.clientapp import ClientApp
 from torch import nn
 
 import fl_ris
-from fl_ris import protocol
 from fl_ris.clients import client_app
+from fl_ris.messages import protocol
 from fl_ris.schemes.statistical import SchemeII
 
 

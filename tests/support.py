@@ -4,15 +4,17 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import torch
 
 import fl_ris
-from fl_ris.aggregators import make_aggregator
+from fl_ris.aggregation.memory import Ledger
+from fl_ris.aggregation.round import Aggregator
+from fl_ris.radio.updates import Updates
 from fl_ris.randomness import Draws
-from fl_ris.updates import Updates
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES, PLUGINS = ROOT / "examples", Path(__file__).with_name("plugins.py")
@@ -29,14 +31,29 @@ def random_updates(devices, dimension=40, seed=0):
 
 def scene(**values):
     """An aggregator for a small scene."""
-    return make_aggregator(
-        fl_ris.Settings(**{"devices": 5, "interferers": 3, "elements": 32, **values})
-    )
+    return Aggregator(fl_ris.Settings(**{"devices": 5, "interferers": 3, "elements": 32, **values}))
+
+
+def play(aggregator, updates, round=1, state=None):
+    """A whole round in which these devices send."""
+    return aggregator.finish(aggregator.begin(aggregator.draws(round), state or {}), updates)
+
+
+def link_of(aggregator, updates):
+    return aggregator.uplink.link(updates, Ledger({}))
 
 
 def coefficients(aggregator, updates, trials):
-    return aggregator.receive(
-        aggregator.broadcast(updates, 1), Draws(aggregator.settings.seed, 1, trials)
+    """ℓ_k and ℓ_m of many trials, with the noise's deviation in ĝ and each device's power."""
+    air, draws = aggregator.uplink, Draws(aggregator.settings.seed, 1, trials)
+    link, fading = link_of(aggregator, updates), aggregator.scene.draw(draws).of(updates.devices)
+    design = air.design(link, fading.known, draws, Ledger({}))
+    gains = air.gains(design, link, fading, draws)
+    return SimpleNamespace(
+        devices=gains.device_coefficients,
+        interferers=gains.interferer_coefficients,
+        noise_std=gains.scaled_noise_std,
+        power_mw=(np.abs(design.transmit) * link.norms) ** 2,
     )
 
 

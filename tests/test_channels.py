@@ -4,10 +4,18 @@ from math import sqrt
 
 import numpy as np
 import pytest
-from support import EXAMPLES, assert_mean, coefficients, mean_is, random_updates, scene
+from support import (
+    EXAMPLES,
+    assert_mean,
+    coefficients,
+    mean_is,
+    play,
+    random_updates,
+    scene,
+)
 
-from fl_ris.montecarlo import measure
-from fl_ris.randomness import CorrelatedDraws, Draws
+from fl_ris.analysis.montecarlo import measure
+from fl_ris.randomness import Draws, FadingProcess
 
 NEUTRAL = {
     "rician_factor": 0, "element_correlation": 0, "round_correlation": 0, "estimation_error": 0,
@@ -17,17 +25,17 @@ NEUTRAL = {
 
 def draw(trials=10_000, **values):
     aggregator = scene(elements=8, **values)
-    return aggregator.channel.draw(aggregator.placement, aggregator.settings, Draws(0, 1, trials))
+    return aggregator.scene.draw(Draws(0, 1, trials))
 
 
 @pytest.mark.parametrize("name", NEUTRAL)
 def test_the_neutral_value_gives_the_papers_model_and_so_does_its_limit(name):
     updates = random_updates(5)
-    expected = scene()(updates, 3).vector
+    expected = play(scene(), updates, 3).estimate
     np.testing.assert_allclose(
-        scene(**{name: NEUTRAL[name]})(updates, 3).vector, expected, rtol=1e-5
+        play(scene(**{name: NEUTRAL[name]}), updates, 3).estimate, expected, rtol=1e-5
     )
-    nearly = scene(**{name: abs(NEUTRAL[name] - 1e-12)})(updates, 3).vector
+    nearly = play(scene(**{name: abs(NEUTRAL[name] - 1e-12)}), updates, 3).estimate
     np.testing.assert_allclose(nearly, expected, rtol=1e-3, atol=1e-4)
 
 
@@ -47,12 +55,14 @@ def test_correlated_elements():
 
 
 def test_fading_correlated_over_rounds_and_replayed_after_a_restart():
-    latest = {}
-    rounds = [CorrelatedDraws(0, r, 1, 0.8, latest).fading("h", 30_000)[0] for r in range(1, 5)]
+    process = FadingProcess(0, 0.8)
+    rounds = [Draws(0, r, 1, process).fading("h", 30_000)[0] for r in range(1, 5)]
     assert_mean(
         (np.transpose(rounds) * rounds[3][:, None].conj()).real, 0.8 ** np.arange(3, -1, -1)
     )
-    np.testing.assert_array_equal(CorrelatedDraws(0, 4, 1, 0.8).fading("h", 30_000)[0], rounds[3])
+    np.testing.assert_array_equal(
+        Draws(0, 4, 1, FadingProcess(0, 0.8)).fading("h", 30_000)[0], rounds[3]
+    )
 
 
 def test_the_direct_path_has_the_straight_lines_power():
@@ -69,11 +79,13 @@ def test_estimation_error_shrinks_the_mean_by_the_estimates_correlation():
 
 
 def test_reference_loss_and_shadowing():
-    plain = scene(devices=20_000, elements=1).amplitudes
+    plain = scene(devices=20_000, elements=1).scene.path_amplitudes
     np.testing.assert_allclose(
-        scene(devices=20_000, elements=1, reference_loss_db=30).amplitudes, plain / 1e3
+        scene(devices=20_000, elements=1, reference_loss_db=30).scene.path_amplitudes, plain / 1e3
     )
-    shadow_db = 20 * np.log10(scene(devices=20_000, elements=1, shadowing_db=8).amplitudes / plain)
+    shadow_db = 20 * np.log10(
+        scene(devices=20_000, elements=1, shadowing_db=8).scene.path_amplitudes / plain
+    )
     assert mean_is(shadow_db, 0)
     assert_mean(shadow_db**2, 64, detects=0.08)
 
@@ -96,3 +108,14 @@ def test_theory_is_given_only_where_it_holds_and_bias_is_measured(values, has_th
     assert bool(found.departures) != has_theory
     if has_theory:
         assert abs(found.nmse - found.theory.total) < 4 * found.nmse_stderr
+
+
+def test_a_direct_path_enters_the_gains():
+    """The phases ignore it, so it adds Re(β_d d √p)/λ to ℓ_k, whose variance is (β_d √p/λ)²/2."""
+    place = {"device_distances": [150] * 5, "device_angles_deg": [90] * 5}  # 250 m from the server
+    updates = random_updates(5)
+    blocked, clear = (
+        coefficients(scene(**place, direct_loss_db=db), updates, 20_000).devices for db in (None, 0)
+    )
+    denoiser_over_root_p = np.pi * 32 * sqrt(5) / 4 * (200 * 150) ** -1.1
+    assert_mean((clear - blocked) ** 2, 250**-3.5 / denoiser_over_root_p**2 / 2, detects=0.1)

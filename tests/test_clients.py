@@ -12,8 +12,7 @@ import pytest
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.common import ndarrays_to_parameters
-from flwr.server import ServerApp, ServerAppComponents
-from flwr.server import strategy as legacy_strategy
+from flwr.server import ServerApp, ServerAppComponents, strategy as legacy_strategy
 from flwr.serverapp.strategy import FedAvg
 from support import BLOBS, distance, flat, train
 
@@ -21,7 +20,7 @@ import fl_ris
 from fl_ris import InputError, OverTheAirStrategy, Settings
 from fl_ris.clients import client_app
 from fl_ris.engines.grid import DirectGrid
-from fl_ris.flower_internals import as_server_of
+from fl_ris.messages.flower_internals import as_server_of
 from fl_ris.tasks.learner import Learner
 
 CLIENTS = Path(flower_clients.__file__)

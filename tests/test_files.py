@@ -9,8 +9,8 @@ from support import EXAMPLES, distance, train
 
 import fl_ris
 from fl_ris import InputError, Settings
-from fl_ris.channels.placement import place
-from fl_ris.config import read_config
+from fl_ris.radio.placement import place
+from fl_ris.settings.toml_files import read_config
 
 SAVED = {
     "byte-order mark": lambda text: "\ufeff" + text,
@@ -75,6 +75,7 @@ def test_geometry_places_the_senders(tmp_path):
         ("role,x_m,y_m\ndevice,1,far\n", "line 2: 'far' in column y_m is not a finite number"),
         ("role;x_m;y_m\ndevice;1,234;5\n", "line 2: '1,234' in column x_m is ambiguous"),
         ("role;x_m;y_m\ndevice;1,5;1.234\n", "line 2: '1.234' in column y_m is ambiguous"),
+        ("role;x_m;y_m\ndevice;876;1\ndevice;1.133;1\n", "'1.133' beside whole numbers"),
         ("role,x_m,y_m\ndevice,1,5,20\n", "line 2: expected 3 cells, found 4"),
         ("role,x_m,y_m\nrobot,1,5\n", "line 2: the role 'robot'"),
         ("role,x_m,y_m,power_db\ndevice,1,5,0\n", "did you mean power_dbm"),

@@ -5,7 +5,7 @@ from math import inf, pi, sin, sqrt
 import numpy as np
 import pytest
 from scipy import stats
-from support import assert_mean, flat, random_updates, scene, train
+from support import assert_mean, flat, play, random_updates, scene, train
 
 from fl_ris import InputError, Settings, sweep
 from fl_ris.tasks.regression import SyntheticRidge, read_songs
@@ -29,16 +29,20 @@ def test_v_has_the_moments_of_31_and_34(scheme, gains):
         scene(scheme=scheme, node_energy=energy, noise_std=0.8, **values),
         random_updates(nodes, dimension),
     )
-    estimates = [aggregator(updates, round) for round in range(3000)]
-    v = np.array([estimate.vector for estimate in estimates])
+    estimates = [play(aggregator, updates, round) for round in range(3000)]
+    v = np.array([estimate.estimate for estimate in estimates])
     noise = dimension * 0.8**2 / (energy * nodes ** (2 if scheme == "gbma" else 1))
     fading = (power - mean**2) / nodes**2 * np.sum(updates.norms**2)
 
     assert_mean(v, mean * updates.mean, detects=0.15)
     assert_mean(np.sum(v**2, axis=1), mean**2 * updates.mean_norm**2 + fading + noise, detects=0.1)
-    assert_mean(np.sum((v - updates.mean) ** 2, axis=1), estimates[0].theory_mse, detects=0.1)
-    assert estimates[0].channel_uses == dimension * (1 if scheme == "gbma" else nodes)
-    assert estimates[0].energy_mj * 1e6 == pytest.approx(energy * np.sum(updates.norms**2))
+    assert_mean(
+        np.sum((v - updates.mean) ** 2, axis=1), estimates[0].reception.theory.total, detects=0.1
+    )
+    assert estimates[0].reception.channel_uses == dimension * (1 if scheme == "gbma" else nodes)
+    assert estimates[0].reception.energy_mj * 1e6 == pytest.approx(
+        energy * np.sum(updates.norms**2)
+    )
 
 
 def test_gain_moments_and_energy_laws():
@@ -72,7 +76,7 @@ def test_the_constants_of_a_problem_worked_by_hand():
 
 def descents(regularisation, nodes, features, step_of, rounds=120):
     """Twelve descents on one problem through the aggregator: θ_1..θ_k, and the mean ‖∇f_n‖²."""
-    from fl_ris.updates import Updates
+    from fl_ris.radio.updates import Updates
 
     task = SyntheticRidge(features=features, regularisation=regularisation)
     rows = task.deal(Settings(task="ridge", devices=nodes)).train
@@ -83,7 +87,7 @@ def descents(regularisation, nodes, features, step_of, rounds=120):
         for k in range(rounds):
             updates = Updates.of((x @ path[k] - y)[:, None] * x + regularisation * path[k])
             powers.append(np.mean(updates.norms**2))
-            path[k + 1] = path[k] - step * aggregator(updates, k).vector
+            path[k + 1] = path[k] - step * play(aggregator, updates, k).estimate
     noise = gbma.noise_power(nodes, features, 1 / nodes)
     return (
         problem,

@@ -23,14 +23,14 @@ from flwr.supercore.task_identity import TaskIdentity
 from support import BLOBS, EXAMPLES, PLUGINS, ROOT, distance, random_updates, train
 
 import fl_ris
-from fl_ris import cgroups, machine
 from fl_ris.engines.federation import HOST, federation
 from fl_ris.engines.privacy import ray_environment
 from fl_ris.engines.processes import janitor
 from fl_ris.engines.ray_session import ray_session
 from fl_ris.engines.wire import Connection
-from fl_ris.flower_internals import as_server_of
+from fl_ris.messages.flower_internals import as_server_of
 from fl_ris.server import Training
+from fl_ris.system import cgroups, machine
 
 SPIRALS = f"{EXAMPLES}/my_task.py:Spirals"
 

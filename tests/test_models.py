@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 from support import distance, flat, train
 from torch import nn
 from torch.nn import functional
@@ -88,6 +87,7 @@ class Buffered(Wrapped):
         self.register_buffer("mask", torch.tensor([0, 0, 0, -torch.inf]))
         self.register_buffer("is_on", torch.tensor([True, False, True, True]))
         self.register_buffer("mean", torch.zeros(WIDTH))
+        self.constant = torch.ones(2, dtype=torch.bfloat16)
 
     def forward(self, x):
         if self.training:
@@ -282,6 +282,21 @@ def test_a_task_may_keep_a_layer_in_eval_mode():
     assert not train(task="test_models:KeptInEvalMode(blocks=norm)").model[1].running_mean.any()
 
 
+BACKBONE = nn.Sequential(nn.BatchNorm1d(WIDTH), nn.Dropout(0.2)).requires_grad_(False)
+
+
+class LoadedOnce(Points):
+    def model(self):
+        return nn.Sequential(BACKBONE, nn.Linear(WIDTH, 2))
+
+
+def test_layers_that_a_task_builds_once_are_shared_by_no_evaluation_and_no_later_run():
+    often, seldom = (train(task="test_models:LoadedOnce", eval_every=n).model for n in (1, 9))
+    assert distance(often, seldom) == 0
+    assert often[0][0].running_mean.any()
+    assert not BACKBONE[0].running_mean.any()
+
+
 class Lazy(Points):
     def model(self):
         return nn.LazyLinear(2)
@@ -304,13 +319,18 @@ class Shaped(Points):
             "text labels": [(a, "cat") for a in x],
             "a loader": torch.utils.data.DataLoader(x),
             "real targets": (x, x[:, 0]),
+            "two real targets": (x, x[:, :2]),
+            "one-hot": (x, functional.one_hot(y)),
+            "tuples of rows": (tuple(x.numpy()), tuple(y.tolist())),
             "labels from 1": (x, y + 1),
             "labels of -1": (x, 2 * y - 1),
         }[self.form]
         return rows, rows
 
 
-@pytest.mark.parametrize("form", ["dicts", "lists", "float labels", "a column of labels", "pandas"])
+@pytest.mark.parametrize(
+    "form", ["dicts", "lists", "float labels", "a column of labels", "pandas", "tuples of rows"]
+)
 def test_data_in_other_forms_trains_like_a_pair_of_tensors(form):
     found, expected = (train(task=f"test_models:{t}") for t in (f"Shaped(form={form})", "Points"))
     assert distance(found.model, expected.model) == 0
@@ -375,14 +395,32 @@ def aliased():
     return model
 
 
-ONE_MODEL = nn.Linear(WIDTH, 2)
+class CentredOnce(nn.Linear):
+    centre = None
+
+    def forward(self, x):
+        self.centre = x.mean(dim=0) if self.centre is None else self.centre
+        return super().forward(x - self.centre)
+
+
+class ErasedInPlace(Points):
+    def data(self, data_dir):
+        class Erasing(torch.utils.data.TensorDataset):
+            def __getitem__(self, row):
+                x, y = super().__getitem__(row)
+                x[random.randrange(WIDTH)] = 0
+                return x, y
+
+        return Erasing(*self.pair()), self.pair()
+
+
 BAD_MODELS = {
     "one output": lambda: nn.Sequential(nn.Linear(WIDTH, 1), nn.Sigmoid()),
     "counting": lambda: Counting(WIDTH, 2),
     "own generator": lambda: OwnGenerator(WIDTH, 2),
     "extra state": lambda: WithExtraState(WIDTH, 2),
     "aliased": aliased,
-    "one instance": lambda: ONE_MODEL,
+    "set once": lambda: CentredOnce(WIDTH, 2),
     "uninitialised": lambda: linear(lambda layer: nn.init.constant_(layer.bias, torch.nan)),
 }
 BAD_LOSSES = {
@@ -390,6 +428,7 @@ BAD_LOSSES = {
     "their mean": lambda outputs, targets: ((outputs - targets) ** 2).mean(),
     "torch's": lambda outputs, targets: functional.mse_loss(outputs, targets.float()),
     "transposed": lambda outputs, targets: (outputs - targets[None]) ** 2,
+    "three axes": lambda outputs, targets: (outputs[:, None] - targets[:, None]).square().mean(),
     "one class": lambda outputs, targets: functional.cross_entropy(outputs, 0 * targets),
     "a number": lambda outputs, targets: outputs.sum().item(),
 }
@@ -430,7 +469,11 @@ class Unseedable(Points):
         ("BadModel(name=own generator)", "two different updates"),
         ("BadModel(name=extra state)", "_extra_state in the state_dict"),
         ("BadModel(name=aliased)", "in the same memory"),
-        ("BadModel(name=one instance)", "build a new model in each call"),
+        ("BadModel(name=set once)", "two different updates"),
+        ("BadLoss(name=three axes)", "compares each output with every target"),
+        ("ErasedInPlace", "change a copy"),
+        ("Shaped(form=two real targets)", "give the task a method loss"),
+        ("Shaped(form=one-hot)", "targets.argmax(1)"),
         ("BadModel(name=uninitialised)", "bias starts with values that are not finite"),
         ("BadLoss(name=pairs)", "compares each output with every target"),
         ("BadLoss(name=their mean)", "same shape (test_models.py, line"),

@@ -1,7 +1,9 @@
 """The layers, the wheel, and the manual's agreement with the code."""
 
 import ast
+import pydoc
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -13,31 +15,11 @@ from support import ROOT
 
 import fl_ris
 from fl_ris.cli.commands import app
-from fl_ris.cli.flags import help_text
-from fl_ris.settings import GROUPS, Trials
 
-# Each imports only those before it. Names on one line do not import each other.
-LAYERS = """
-_bridge errors arrays interrupts commands cgroups flower_internals envelopes
-machine randomness tables plugins updates layout theory
-geometry
-settings
-config channels protocol
-schemes tasks runs
-attacks plots
-aggregators
-montecarlo
-checker forecast
-server clients
-engines
-experiments
-cli
-"""
-RANK = {name: rank for rank, line in enumerate(LAYERS.splitlines()) for name in line.split()}
-FRAMEWORK_USERS = {
-    "flwr": {"protocol", "envelopes", "flower_internals", "server", "clients", "engines"},
-    "ray": {"engines"},
-}
+DESIGN = (ROOT / "docs/design.md").read_text()
+LAYERS = re.findall(r"^\| (\d+) \| (.*?) \|", DESIGN, re.MULTILINE)  # the page's own table
+RANK = {name: int(rank) for rank, cell in LAYERS for name in re.findall(r"`(\w+)", cell)}
+FRAMEWORK_USERS = {"flwr": {"messages", "server", "clients", "engines"}, "ray": {"engines"}}
 
 
 def sources():
@@ -58,11 +40,16 @@ def imports(file):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
+def test_the_design_page_lists_every_room_and_few_modules_are_loose():
+    assert {name.split("/")[0].removesuffix(".py") for name in sources()} == {*RANK, "__init__"}
+    assert len(list((ROOT / "fl_ris").glob("*.py"))) <= 6
+
+
 def test_imports_go_one_way():
     wrong = []
     for name, file in sources().items():
         layer = name.split("/")[0].removesuffix(".py")
-        for top, *inside in imports(file):
+        for top, *inside in imports(file) if layer != "__init__" else ():
             is_upward = (
                 top == "fl_ris" and inside and inside[0] != layer and RANK[inside[0]] >= RANK[layer]
             )
@@ -82,6 +69,7 @@ def test_the_wheel_holds_every_source_and_runs_beside_a_users_server_py(tmp_path
     with zipfile.ZipFile(next(tree.glob("dist/*.whl"))) as wheel:
         packed = {name: wheel.read(name) for name in wheel.namelist() if name.endswith(".py")}
         assert f"fl_ris-{fl_ris.__version__}.dist-info/METADATA" in wheel.namelist()
+        assert "fl_ris/py.typed" in wheel.namelist()
         wheel.extractall(site)
     assert packed == {f"fl_ris/{name}": file.read_bytes() for name, file in sources().items()}
 
@@ -107,11 +95,34 @@ def test_the_wheel_holds_every_source_and_runs_beside_a_users_server_py(tmp_path
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_manual_lists_every_setting_as_it_is_declared():
-    manual = (ROOT / "docs/settings.md").read_text()
-    for group in (*GROUPS, Trials):
-        for name, field in group.model_fields.items():
-            assert f"| `--{name.replace('_', '-')}` | {help_text(field)} |" in manual
+def test_the_generated_pages_are_current_and_hold_every_public_name():
+    generator = runpy.run_path(str(ROOT / "docs/generate.py"))
+    for path, text in generator["pages"]().items():
+        assert path.read_text() == text, "run docs/generate.py"
+    assert {*" ".join(generator["API_SECTIONS"].values()).split(), "theory"} == set(fl_ris.__all__)
+
+
+def test_editors_see_the_names_that_python_does_and_help_explains_the_settings():
+    assert {
+        name[-1] for name in imports(ROOT / "fl_ris/__init__.py") if name[0] == "fl_ris"
+    } == set(fl_ris.__all__)
+    for documented in (fl_ris.Settings, fl_ris.train, fl_ris.sweep, fl_ris.mse):
+        assert "rounds: Training rounds. [default: 500; cifar10: 2000;" in pydoc.render_doc(
+            documented
+        )
+
+
+def test_the_table_of_symbols_names_what_its_files_hold():
+    rows = re.findall(
+        r"^\|.*\| `(.*?)` \| \[.*\]\((.*)\) \|$",
+        (ROOT / "docs/symbols.md").read_text(),
+        re.MULTILINE,
+    )
+    assert len(rows) > 30
+    for name, file in rows:
+        assert re.search(rf"\b{name.rpartition('.')[2]}\b", (ROOT / "docs" / file).read_text()), (
+            name
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

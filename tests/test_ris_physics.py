@@ -6,18 +6,26 @@ from math import pi, sqrt
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
-from support import STANDARD_ERRORS, assert_mean, coefficients, mean_is, random_updates, scene
+from support import (
+    STANDARD_ERRORS,
+    assert_mean,
+    coefficients,
+    link_of,
+    mean_is,
+    play,
+    random_updates,
+    scene,
+)
 
 from fl_ris import Settings
-from fl_ris.channels.placement import place
-from fl_ris.montecarlo import measure
+from fl_ris.analysis.montecarlo import measure
+from fl_ris.radio.placement import place
+from fl_ris.radio.updates import Updates
 from fl_ris.randomness import Draws, complex_normal, stream, uniform_rows
 from fl_ris.schemes.base import Csi
 from fl_ris.theory import ris
-from fl_ris.updates import Updates
 
 BOTH = pytest.mark.parametrize("scheme", ["I", "II"])
 
@@ -70,7 +78,7 @@ def test_the_estimate_equals_a_literal_6_to_8_on_the_same_draws(scheme):
     aggregator, updates = scene(scheme=scheme, power_dbm=-5), random_updates(5)
     beta, beta_m, sqrt_p, w, denoiser = paper_setup(aggregator, updates)
     draws = Draws(0, 7)
-    fading = aggregator.channel.draw(aggregator.placement, aggregator.settings, draws)
+    fading = aggregator.scene.draw(draws)
     h_p, h_r, h_m = (
         fading.devices.server[0],
         fading.devices.senders[0],
@@ -89,10 +97,10 @@ def test_the_estimate_equals_a_literal_6_to_8_on_the_same_draws(scheme):
     for m in range(3):
         y += beta_m[m] * (h_p.conj() @ surface @ h_m[m]) * 10 ** (-5 / 20) * attack
 
-    estimate = aggregator(updates, 7)
-    np.testing.assert_allclose(estimate.vector, y.real / denoiser, rtol=1e-4, atol=1e-5)
-    assert estimate.channel_uses == 40
-    assert estimate.energy_mj == pytest.approx(sum(sqrt_p**2 * updates.norms**2) / 1e6)
+    estimate = play(aggregator, updates, 7)
+    np.testing.assert_allclose(estimate.estimate, y.real / denoiser, rtol=1e-4, atol=1e-5)
+    assert estimate.reception.channel_uses == 40
+    assert estimate.reception.energy_mj == pytest.approx(sum(sqrt_p**2 * updates.norms**2) / 1e6)
 
 
 @BOTH
@@ -126,11 +134,9 @@ def test_phases_have_unit_modulus_and_the_budget_is_met_exactly(
 ):
     aggregator = scene(scheme=scheme, devices=devices, elements=elements, power_dbm=dbm, seed=seed)
     updates = random_updates(devices, seed=seed)
-    known = aggregator.channel.draw(
-        aggregator.placement, aggregator.settings, Draws(seed, 1, 3)
-    ).known
+    known = aggregator.scene.draw(Draws(seed, 1, 3)).known
     csi = Csi(**vars(known), rounds=np.arange(3), rng=stream(0, "test"))
-    design = aggregator.scheme.design(aggregator.broadcast(updates, 1).link, csi)
+    design = aggregator.uplink.scheme.design(link_of(aggregator, updates), csi)
 
     np.testing.assert_allclose(np.abs(design.steering), 1, rtol=1e-6)
     assert np.all((design.transmit * updates.norms) ** 2 <= 10 ** (dbm / 10) * (1 + 1e-9))
@@ -180,7 +186,7 @@ def test_the_short_monte_carlo_agrees_with_whole_rounds(values):
         updates, vectors=updates.vectors * np.repeat([0.5, 3], [30, 10]), layers=(30, 10)
     )
     whole = np.array(
-        [np.sum((aggregator(updates, r).vector - updates.mean) ** 2) for r in range(2000)]
+        [np.sum((play(aggregator, updates, r).estimate - updates.mean) ** 2) for r in range(2000)]
     )
     whole /= updates.mean_norm**2
     short = measure(aggregator, updates, 10_000)
@@ -204,14 +210,16 @@ def test_the_smallest_sizes_are_unbiased(scheme, edge):
 
 @BOTH
 def test_zero_updates_give_a_zero_estimate(scheme):
-    estimate = scene(scheme=scheme)(Updates.of(np.zeros((5, 9))), 1)
-    assert not estimate.vector.any()
-    assert estimate.energy_mj == 0
+    estimate = play(scene(scheme=scheme), Updates.of(np.zeros((5, 9))), 1)
+    assert not estimate.estimate.any()
+    assert estimate.reception.energy_mj == 0
 
 
 def test_attackers_are_silent_when_the_updates_cancel():
     updates = Updates.of(np.array([[1.0, 2.0], [-1.0, -2.0]]))
-    with_them, without = (scene(devices=2, interferers=m)(updates, 1).vector for m in (3, 0))
+    with_them, without = (
+        play(scene(devices=2, interferers=m), updates, 1).estimate for m in (3, 0)
+    )
     np.testing.assert_array_equal(with_them, without)
     assert np.isnan(measure(scene(devices=2), updates, 10).nmse)
 
@@ -219,10 +227,12 @@ def test_attackers_are_silent_when_the_updates_cancel():
 def test_a_fixed_bound_clips_and_withdraws_the_theory():
     updates = Updates.of(np.diag([1.0, 2.0, 4.0, 8.0, 0.0]))
     aggregator = scene(gradient_bound=2)
-    assert_mean(
-        coefficients(aggregator, updates, 20_000).devices, np.array([1, 1, 0.5, 0.25, 1]) / 5
-    )
-    assert aggregator(updates, 1).clipped_share == 0.4
+    clipped = play(aggregator, updates).sent.symbols
+    np.testing.assert_allclose(clipped.vectors, np.diag([1, 2, 2, 2, 0]))
+    assert_mean(coefficients(aggregator, clipped, 20_000).devices, 1 / 5)
+    found = measure(aggregator, updates, 20_000)
+    assert abs(found.bias - (2**2 + 6**2) / 85) < STANDARD_ERRORS * found.bias_stderr < 0.05
+    assert play(aggregator, updates, 1).metrics()["clipped_share"] == 0.4
     assert measure(aggregator, updates, 10).theory is None
     assert measure(scene(gradient_bound=9), updates, 10).theory is not None
 

@@ -8,8 +8,7 @@ import pytest
 from flwr.app import ArrayRecord, RecordDict
 from flwr.serverapp.strategy.fedtrimmedavg import trim_mean
 from flwr.serverapp.strategy.multikrum import select_multikrum
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import optimize, special
 from support import (
     EXAMPLES,
@@ -17,22 +16,23 @@ from support import (
     STANDARD_ERRORS,
     assert_mean,
     coefficients,
+    link_of,
     mean_is,
+    play,
     random_updates,
     scene,
 )
 
 from fl_ris import InputError, check_scheme
-from fl_ris.aggregators.digital import Krum, Median, TrimmedMean
-from fl_ris.aggregators.layers import share_power
-from fl_ris.montecarlo import measure
-from fl_ris.plugins import BUILT_IN
+from fl_ris.analysis.montecarlo import measure
+from fl_ris.radio.updates import Updates
 from fl_ris.randomness import Draws, complex_normal, stream
-from fl_ris.schemes.aligned import align, best_amplitudes
+from fl_ris.schemes.aligned import align, best_arrivals
+from fl_ris.schemes.digital import Krum, Median, TrimmedMean
 from fl_ris.schemes.min_mse import minimise
-from fl_ris.updates import Updates
+from fl_ris.settings.names import BUILT_IN
 
-ANALOG = [name for name, place in BUILT_IN["scheme"].items() if place.startswith("schemes.")]
+ANALOG = [name for name, place in BUILT_IN["scheme"].items() if "digital" not in place]
 MODES = [f"aligned(mode={mode})" for mode in ("statistical", "exact", "own-norms")]
 OWN = [f"{EXAMPLES}/my_scheme.py:Blend", f"{EXAMPLES}/my_design.py:SplitSurface"]
 
@@ -151,7 +151,7 @@ def test_align_is_exact_and_near_the_largest_gain():
 
 @pytest.mark.parametrize("dbm", [-20, 5, 40])
 def test_the_statistical_amplitudes_are_the_best(dbm):
-    link = scene(scheme="aligned", power_dbm=dbm).broadcast(random_updates(5), 1).link
+    link = link_of(scene(scheme="aligned", power_dbm=dbm), random_updates(5))
     outside = link.interference_mw + link.noise_mw * 40 / 32
 
     def cost(shares):
@@ -159,7 +159,7 @@ def test_the_statistical_amplitudes_are_the_best(dbm):
         return np.log(np.sum(amplitudes**-2.0) * (np.sum((amplitudes * link.norms) ** 2) + outside))
 
     best = optimize.minimize(cost, np.full(5, -0.5), bounds=[(-9, 0)] * 5).fun
-    assert cost(np.log(best_amplitudes(link, 1.0) / link.own_reach)) <= best + 1e-9
+    assert cost(np.log(best_arrivals(link, 1.0) / link.own_reach)) <= best + 1e-9
 
 
 HARD = {
@@ -180,7 +180,7 @@ def test_aligned_is_unbiased_and_finite_in_hard_cases(case, dbm):
     updates = Updates.of(random_updates(len(sizes)).vectors * np.array(sizes)[:, None])
     received, sending = coefficients(aggregator, updates, 4000), updates.norms > 0
 
-    assert np.isfinite(aggregator(updates, 1).vector).all()
+    assert np.isfinite(play(aggregator, updates, 1).estimate).all()
     assert mean_is(received.devices[:, sending].round(6), round(1 / len(sizes), 6))
     assert not received.power_mw[:, ~sending].any()
     assert mean_is(received.interferers, 0)
@@ -207,7 +207,8 @@ def test_aligned_is_never_worse_than_i_or_ii(dbm, seed):
 def test_sharing_power_between_layers_cuts_the_noise_as_worked_by_hand():
     # 99 entries hold as much energy as 1: the noise falls by 100·2 / (√99 + 1)².
     updates = replace(Updates.of(np.tile([*[99**-0.5] * 99, 1.0], (5, 1))), layers=(99, 1))
-    shared, scales = share_power(updates, np.ones(5))
+    sent = play(scene(power_sharing="layers"), updates).sent
+    shared, scales = sent.symbols, (updates.vectors / sent.symbols.vectors)[0, [0, -1]]
     np.testing.assert_allclose(shared.norms, updates.norms)
     assert scales**2 @ [99, 1] / 100 == pytest.approx((99**0.5 + 1) ** 2 / 200)
     found = measure(scene(scheme="II", power_sharing="layers"), updates, 5000)
@@ -260,9 +261,9 @@ def test_krum_equals_flowers(keep):
 
 def test_digital_rules_meet_the_attackers_and_pay_for_every_sender():
     updates = Updates.of(np.array([[1.0], [2.0], [3.0], [4.0], [5.0]]))
-    estimate = scene(scheme="median", interferers=2)(updates, 1)  # they send -5
-    assert estimate.vector == [2.0]
-    assert estimate.channel_uses == 7 * 32 / 2
+    estimate = play(scene(scheme="median", interferers=2), updates, 1)  # they send -5
+    assert estimate.estimate == [2.0]
+    assert estimate.reception.channel_uses == 7 * 32 / 2
     with pytest.raises(InputError, match="needs 9 senders"):
         scene(scheme="krum", interferers=3)
 
@@ -271,7 +272,8 @@ def test_attacks_send_what_they_are_named_for():
     updates = random_updates(5, 23_860)
 
     def signals(attack, round=1):
-        return scene(attack=attack, interferers=7).broadcast(updates, round).signals
+        aggregator = scene(attack=attack, interferers=7)
+        return aggregator.uplink.attack_signals(play(aggregator, updates).sent, Draws(0, round))
 
     directions = updates.vectors / updates.norms[:, None]
     np.testing.assert_allclose(signals("zero-gradient"), [-updates.mean / updates.mean_norm])
@@ -305,5 +307,5 @@ def test_channel_aware_interferers_have_a_mean_that_falls_as_one_over_root_n(ele
 
 def test_schemes_meet_the_same_fading():
     first, second = (scene(scheme=s, interferers=m) for s, m in (("I", 3), ("aligned", 9)))
-    drawn = [a.channel.draw(a.placement, a.settings, Draws(0, 4)).devices for a in (first, second)]
+    drawn = [a.scene.draw(Draws(0, 4)).devices for a in (first, second)]
     np.testing.assert_array_equal(drawn[0].cascade, drawn[1].cascade)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,8 @@ from support import BLOBS, PLUGINS, alive, distance, launch, random_updates, tra
 
 import fl_ris
 from fl_ris.engines import processes
-from fl_ris.experiments.comparison import Run, compare, group_runs
 from fl_ris.runs.folder import RunFolder
+from fl_ris.studies.comparison import Run, compare, default_target, group_runs
 
 
 def test_mse_writes_a_row_for_each_point_and_its_config_repeats_it(cli, tmp_path):
@@ -137,6 +138,30 @@ def test_the_comparison_pairs_seeds(tmp_path):
     ]
 
 
+def test_the_reports_statistics_as_worked_by_hand():
+    def run(scheme, seed, scores, nmse):
+        summary = {"status": "finished", "score": "test_accuracy", "test_accuracy": scores[-1]}
+        summary |= {"nmse": nmse, "total_channel_uses": 10 * seed, "total_energy_mj": seed**2}
+        made_up = Run(RunFolder(Path()), {"scheme": scheme, "seed": seed}, summary)
+        vars(made_up)["metrics"] = pd.DataFrame({"round": [10, 20], "test_accuracy": scores})
+        return made_up
+
+    runs = [
+        *(run("I", 0, [0.6, 0.6], 1), run("I", 1, [0.1, 0.7], 2), run("I", 2, [0.1, 0.8], 9)),
+        *(run("II", 2, [0.1, 0.5], 4), run("II", 0, [0.1, 0.4], 6)),  # in another order
+        Run(RunFolder(Path()), {"scheme": "II", "seed": 1}, {"status": "diverged"}),
+    ]
+    groups = group_runs(runs)
+    first, second = compare(groups, "test_accuracy", target=0.6).to_dict("records")
+    assert first["test_accuracy"] == "0.7 ± 0.25"  # t = 4.303 times 0.1/√3
+    assert second["test_accuracy"] == "0.45 ± 0.64"  # t = 12.71 times 0.05
+    assert second["paired difference"] == "-0.25 ± 0.64"  # of -0.2 and -0.3
+    assert (first["finished"], second["finished"]) == ("3 of 3", "2 of 3")
+    assert (first["rounds to 0.6"], second["rounds to 0.6"]) == ("20", "not reached")
+    assert [first[name] for name in ("NMSE", "channel uses", "energy (mJ)")] == [2, 10, 5 / 3]
+    assert default_target(groups, "test_accuracy") == pytest.approx(0.95 * 0.7, abs=0.0051)
+
+
 HOSTILE = ["<script>document.title='run'</script>", "=1+1", r"$\frac{$ [bold]"]
 
 
@@ -242,7 +267,7 @@ def test_reproduce_computes_claims_from_its_data_and_resumes(cli, tmp_path):
 )
 def test_each_training_figure_is_made(tmp_path, monkeypatch, request, name):
     """With its runs cut short: this is about the presets' code, and the manual has the findings."""
-    from fl_ris.experiments.figures.study import Study
+    from fl_ris.studies.figures.study import Study
 
     sweep, mse = Study.sweep, Study.mse
     monkeypatch.setattr(

@@ -11,7 +11,7 @@ from scipy.io import savemat
 from support import distance, random_updates, train
 
 import fl_ris
-from fl_ris.commands import command
+from fl_ris.system.commands import command
 from fl_ris.tasks import columns
 from fl_ris.tasks.learner import Learner
 
@@ -68,6 +68,8 @@ def test_a_table_with_no_header_is_read_by_position_and_never_guessed(table):
         ("nr", np.arange(ROWS) + 1),
         ("shuffled", RNG.permutation(300)[:ROWS]),
         ("time", np.cumsum(RNG.integers(1, 10**6, ROWS))),
+        ("PassengerId", RNG.permutation(10**6)[:ROWS]),
+        ("S.No", [1, *range(1, ROWS - 1), None]),
         ("Patient ID", np.arange(ROWS) // 4),
         ("id", [f"p{n}" for n in range(ROWS)]),
     ],
@@ -100,7 +102,14 @@ def test_categories_and_gaps_are_read_and_noted(table, monkeypatch):
     known = np.sort(inputs[np.abs(inputs[:, 2]) > 1e-6, 2])
     assert np.corrcoef(known, np.sort(SIGNAL[1:-3]))[0, 1] == pytest.approx(1, abs=1e-6)
     assert np.bincount(targets).tolist() == [ROWS - 2, 1]
-    for note in ("2 in job", "50 in job", "3 in x", "empty", "1 rows have no label"):
+    for note in (
+        "2 in job",
+        "50 in job",
+        "3 in x",
+        "empty",
+        "1 rows have no label",
+        "2 (198), 3 (1)",
+    ):
         assert note in notes
 
 
@@ -121,6 +130,9 @@ def test_a_continuous_label_is_learned_as_a_number_and_scored_in_its_own_unit(ta
         ("A a B b", "case=merge", 2),
         ("Yes yes NO no", "", 2),
         ("1 1.0 2 02", "", 2),
+        ("1e-7 1e-8 1.2.1 1.2.2", "", 4),
+        ("0.0 1.0 -1.0 1", "missing=-1", 2),
+        ("label ham label ham", "header=true", 2),
     ],
 )
 def test_spellings_of_classes(table, labels, options, classes):
@@ -138,6 +150,7 @@ def test_spellings_of_classes(table, labels, options, classes):
         ({"label": ["EU", "NA"] * 100}, "may be a class or a gap"),
         ({"label": (40 + 10 * SIGNAL).astype(int)}, "say predict=number or predict=classes"),
         ({"label": [*SIGNAL[:-1], "broken"]}, "line 201: 'broken' in column 'label' is no number"),
+        ({"label": [*KINDS[:-1], "Total"]}, "the last row is the only one of its class"),
         ({"label": ["one"] * ROWS}, "nothing to learn"),
         (
             {"x": [*SIGNAL[:-1], "n.a."]},

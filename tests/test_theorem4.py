@@ -4,11 +4,11 @@ from math import pi, sqrt
 
 import numpy as np
 import pytest
-from support import STANDARD_ERRORS, scene, train
+from support import STANDARD_ERRORS, link_of, play, scene, train
 
-from fl_ris.montecarlo import measure
+from fl_ris.analysis.montecarlo import measure
+from fl_ris.radio.updates import Updates
 from fl_ris.theory import ris
-from fl_ris.updates import Updates
 
 
 def test_the_papers_66_is_no_upper_bound_and_the_corrected_form_is():
@@ -60,11 +60,9 @@ def test_the_corrected_bound_holds(scheme, start, slack):
             interferer_distances=[300] * 3,
         )
         rng, w = np.random.default_rng(seed), np.full(devices, start)
-        broadcast = aggregator.broadcast(Updates.of(np.eye(devices)), 1)
-        amplitudes, outside = (
-            aggregator.scheme.amplitudes(broadcast.link),
-            aggregator.theory(broadcast),
-        )
+        units = Updates.of(np.eye(devices))
+        amplitudes = aggregator.uplink.scheme.amplitudes(link_of(aggregator, units))
+        outside = play(aggregator, units).reception.theory
         scale = ris.convergence_scale(amplitudes, 32, smoothness=1, dissimilarity=devices)
         offset = ris.convergence_offset(
             amplitudes, 32, 1, chi, outside.interference + outside.noise
@@ -73,9 +71,9 @@ def test_the_corrected_bound_holds(scheme, start, slack):
         for round in range(rounds):
             means.append(w @ w / devices**2)
             noise = rng.normal(size=(devices, devices)) * chi / sqrt(devices)
-            estimate = aggregator(Updates.of(np.diag(w) + noise), round)
-            assert estimate.clipped_share == 0
-            w = w - ris.step_size(scale, rounds) * estimate.vector
+            estimate = play(aggregator, Updates.of(np.diag(w) + noise), round)
+            assert estimate.metrics()["clipped_share"] == 0
+            w = w - ris.step_size(scale, rounds) * estimate.estimate
     assert bounds[0] / slack < np.mean(means) <= bounds[0]
 
 

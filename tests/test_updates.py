@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 from fl_ris.clients.batches import draw_batches
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support import BLOBS, EXAMPLES, distance, flat, train
 from torch import nn
 from torch.nn import functional

@@ -9,7 +9,7 @@ from cyclopts import CycloptsError, UnknownOptionError
 from fl_ris.cli.commands import app
 from fl_ris.cli.display import errors
 from fl_ris.errors import FlRisError, InputError
-from fl_ris.interrupts import interruptible
+from fl_ris.system.interrupts import interruptible
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

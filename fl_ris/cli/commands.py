@@ -10,10 +10,12 @@ from cyclopts import App, Parameter
 import fl_ris
 from fl_ris.cli import display
 from fl_ris.cli.flags import with_flags
-from fl_ris.config import one_point, read_config
 from fl_ris.runs.files import check_unused, new_folder_name
 from fl_ris.runs.folder import FREE_SETTINGS, default_run_folder
-from fl_ris.settings import GROUPS, Execution, Trials
+from fl_ris.runs.kinds import kind_of
+from fl_ris.settings.grids import one_point
+from fl_ris.settings.groups import GROUPS, Execution, Trials
+from fl_ris.settings.toml_files import read_config
 
 app = App(
     name="fl-ris",
@@ -43,7 +45,7 @@ def _resumable(folder: Path) -> Iterator[display.Progress]:
         with display.Progress() as progress:
             yield progress
     except KeyboardInterrupt:
-        if not any((folder / name).exists() for name in ("config.toml", "reproduce.json")):
+        if kind_of(folder) is None:
             raise
         raise KeyboardInterrupt(f"Interrupted. `resume {folder}` goes on from here.") from None
 
@@ -139,8 +141,14 @@ def report(
 
 
 @app.command
-def check(scheme: Annotated[str, Parameter(help="A name, or file.py:Object.")]) -> int:
-    """Test a scheme's bias, power budget and closed form. Exit code 1 if one fails."""
-    verdict = fl_ris.check_scheme(scheme)
+@with_flags(*GROUPS, only={"codec", "selection", "participation"})
+def check(
+    scheme: Annotated[
+        str, Parameter(help="A scheme, codec or selection: a name, or file.py:Object.")
+    ],
+    **flags: Any,
+) -> int:
+    """Test a part's bias, power budget and closed form. Exit code 1 if one fails."""
+    verdict = fl_ris.check_scheme(scheme, **_values(None, flags))
     display.console.print(str(verdict))
     return 0 if verdict.ok else 1

@@ -1,5 +1,6 @@
 """What a person sees: a header, one progress bar, and the outcome."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -7,8 +8,8 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from fl_ris.plugins import short_name
-from fl_ris.runs.watcher import Watcher
+from fl_ris.runs.watcher import Header, Watcher
+from fl_ris.settings.names import short_name
 
 # No markup, so that users' text is shown as it is.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -41,8 +42,8 @@ class Progress(Watcher):
         if console.is_terminal:
             self._bar.stop()
 
-    def started(self, header: dict[str, Any], done: int, total: int) -> None:
-        console.print(header["title"] if "title" in header else _run_header(**header))
+    def started(self, header: Header | str, done: int, total: int) -> None:
+        console.print(header if isinstance(header, str) else _run_header(header))
         self._bar.reset(self._task, total=total, completed=done, description="")
 
     def advanced(self, done: int, score: str = "", value: float | None = None) -> None:
@@ -60,32 +61,42 @@ def _words(name: str) -> str:
     return name.replace("_", " ")
 
 
-def _run_header(
-    settings: Any, parameters: int, nodes: int, radio: str, notes: Any, forecast: dict[str, Any]
-) -> str:
+def _run_header(header: Header) -> str:
+    settings, nodes = header.settings, header.nodes
     lines = [
         f"Scheme {short_name(settings.scheme)} on {short_name(settings.task)}: "
-        f"{settings.devices:,} devices, {parameters:,} parameters, {settings.rounds:,} rounds, "
-        f"seed {settings.seed}",
+        f"{settings.devices:,} devices, {header.parameters:,} parameters, "
+        f"{settings.rounds:,} rounds, seed {settings.seed}",
         f"Engine  {settings.engine}, {nodes} node{'s' * (nodes > 1)}",
-        f"Radio   {radio}",
+        f"Radio   {header.radio}",
     ]
-    if forecast:
+    if {"codec", "selection", "participation"} & set(settings.changed()):
         lines.append(
-            "Error   predicted NMSE {nmse:.3g} in round 1 ({source}): computation "
-            "{computation:.3g}, interference {interference:.3g}, noise {noise:.3g}".format(
-                **forecast
-            )
+            f"Round   selection {short_name(settings.selection)} with participation "
+            f"{settings.participation:g}, codec {short_name(settings.codec)}"
         )
-        if forecast["departures"]:
-            lines.append(f"        no closed form holds with {', '.join(forecast['departures'])}")
-        if forecast.get("is_biased") or (forecast["departures"] and "bias" in forecast):
-            verdict = "the estimate is biased" if forecast["is_biased"] else "none found"
-            lines.append(
-                f"Bias    {verdict}: squared bias {forecast['bias']:.2g} ± "
-                f"{forecast['bias_stderr']:.1g} of the update's power"
-            )
-    return "\n".join(lines + [f"Note    {note}" for note in notes])
+    if header.forecast:
+        lines += _forecast_lines(header.forecast)
+    return "\n".join(lines + [f"Note    {note}" for note in header.notes])
+
+
+def _forecast_lines(fields: Any) -> Iterator[str]:
+    from fl_ris.analysis.forecast import Forecast
+
+    expected = Forecast(**fields)
+    yield (
+        f"Error   predicted NMSE {expected.nmse:.3g} in round 1 ({expected.source}): computation "
+        f"{expected.computation:.3g}, interference {expected.interference:.3g}, "
+        f"noise {expected.noise:.3g}"
+    )
+    if expected.departures:
+        yield f"        no closed form holds with {', '.join(expected.departures)}"
+    if expected.is_biased or (expected.departures and expected.bias is not None):
+        verdict = "the estimate is biased" if expected.is_biased else "none found"
+        yield (
+            f"Bias    {verdict}: squared bias {expected.bias:.2g} ± {expected.bias_stderr:.1g} "
+            "of the update's power"
+        )
 
 
 def outcome(result: Any, folder: Path) -> None:
@@ -101,7 +112,7 @@ def outcome(result: Any, folder: Path) -> None:
         scores = [name for name in rest[:3] if result[name].notna().any()][:1]
         _table(result[[*axes, *scores]])
     else:
-        from fl_ris.montecarlo import is_biased
+        from fl_ris.analysis.measurement import is_biased
 
         shown = result[[*result.columns[: result.columns.get_loc("nmse")], *_MSE_COLUMNS]]
         biased = is_biased(result["bias"], result["bias_stderr"])

@@ -2,22 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, TypeVar
 
 import cyclopts
-from pydantic.fields import FieldInfo
 
-from fl_ris.settings import Group
+from fl_ris.settings.groups import Group, help_text
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def help_text(field: FieldInfo) -> str:
-    text = field.description or ""
-    if get_origin(field.annotation) is Literal:
-        text += f" [choices: {', '.join(get_args(field.annotation))}]"
-    default = f"{field.default:g}" if isinstance(field.default, float) else field.default
-    return text if default is None else f"{text} [default: {default}]"
 
 
 def with_flags(
@@ -30,10 +21,13 @@ def with_flags(
         parameters = list(signature.parameters.values())[:-1]
         for order, group in enumerate(groups):
             heading = cyclopts.Group(group.__doc__ or "", sort_key=order)
-            for name, field in group.model_fields.items():
+            for name in group.model_fields:
                 if name in (only or [name]) and name not in without:
                     flag = cyclopts.Parameter(
-                        help=help_text(field), group=heading, allow_leading_hyphen=True, metavar=""
+                        help=help_text(group, name),
+                        group=heading,
+                        allow_leading_hyphen=True,
+                        metavar="",
                     )
                     annotation = Annotated[str | None, flag]
                     kind = inspect.Parameter.KEYWORD_ONLY

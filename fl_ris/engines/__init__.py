@@ -5,10 +5,10 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from fl_ris.commands import command
 from fl_ris.engines.ray_session import callers_ray_is_up
 from fl_ris.errors import InputError
 from fl_ris.settings import Settings
+from fl_ris.system.commands import command
 
 if TYPE_CHECKING:
     from fl_ris.engines.grid import DirectGrid
@@ -35,7 +35,7 @@ def check_engine(settings: Settings) -> None:
 def open_grid(settings: Settings) -> Iterator["DirectGrid"]:
     """The Grid of `settings.engine`. Any Flower Strategy can run on it."""
     from fl_ris.clients import check_client
-    from fl_ris.flower_internals import as_server_of
+    from fl_ris.messages.flower_internals import as_server_of
 
     if settings.engine == "flower":
         raise InputError("the engine flower has its Grid in the SuperLink's process")

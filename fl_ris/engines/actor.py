@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from fl_ris.engines.caller import Caller
 from fl_ris.engines.printing import Capture
 from fl_ris.errors import InputError
-from fl_ris.machine import numeric_libraries_on_one_thread, reusing_freed_memory
-from fl_ris.plugins import build
+from fl_ris.settings.plugins import build
+from fl_ris.system.machine import numeric_libraries_on_one_thread, reusing_freed_memory
 
 if TYPE_CHECKING:
     from fl_ris.engines.wire import Connection
@@ -48,7 +48,7 @@ class Actor:
         return self._listener.getsockname()[1], self._token
 
     def serve(self) -> None:
-        from fl_ris.flower_internals import as_server_of
+        from fl_ris.messages.flower_internals import as_server_of
 
         connection = self._accept()
         with (

@@ -18,9 +18,9 @@ import tomli_w
 from fl_ris.engines.privacy import SWITCHES
 from fl_ris.engines.processes import Janitor, janitor
 from fl_ris.errors import FlRisError
-from fl_ris.machine import require_memory
-from fl_ris.protocol import run_config
+from fl_ris.messages.protocol import run_config
 from fl_ris.settings import Settings
+from fl_ris.system.machine import require_memory
 
 HOST = "127.0.0.1"
 _GUARDED = (sys.executable, "-m", "fl_ris.engines.guard")
@@ -113,7 +113,7 @@ def federation() -> Iterator[Federation]:
 @contextmanager
 def federated_run(settings: Settings, folder: Path) -> Iterator[tuple[Federation, psutil.Popen]]:
     """Submit the run whose config.toml is in `folder`. The ServerApp writes the rest."""
-    nodes = settings.nodes or (settings.devices if settings.client else min(2, settings.devices))
+    nodes = settings.node_count(usual=2)
     require_memory(nodes * _NODE_BYTES, f"{nodes} SuperNodes")
     with federation() as running:
         app = running.home / "app"

@@ -11,8 +11,8 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fl_ris.engines.wire import copied
-from fl_ris.envelopes import ClientStates, Turn, put_turn
-from fl_ris.flower_internals import Run, set_message_id
+from fl_ris.messages.envelopes import ClientStates, Turn, put_turn
+from fl_ris.messages.flower_internals import Run, set_message_id
 from fl_ris.settings import Settings
 
 FIRST_NODE_ID = 2  # 1 is the SuperLink's

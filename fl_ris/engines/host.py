@@ -9,9 +9,9 @@ from flwr.common.constant import ErrorCode
 from fl_ris.clients import check_client, client_app
 from fl_ris.engines.grid import FIRST_NODE_ID
 from fl_ris.errors import located
-from fl_ris.machine import default_threads
-from fl_ris.protocol import run_config
+from fl_ris.messages.protocol import run_config
 from fl_ris.settings import Settings
+from fl_ris.system.machine import default_threads
 from fl_ris.tasks.generators import kept_generators
 
 

@@ -9,7 +9,7 @@ from fl_ris.settings import Settings
 
 class LocalGrid(DirectGrid):
     def __init__(self, settings: Settings) -> None:
-        nodes = settings.nodes or (settings.devices if settings.client else 1)
+        nodes = settings.node_count(usual=1)
         super().__init__(settings, nodes)
         self._host = Host(settings, nodes, self.run.run_id)
 

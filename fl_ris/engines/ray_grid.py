@@ -14,9 +14,10 @@ from fl_ris.engines.processes import janitor
 from fl_ris.engines.ray_session import ray_session
 from fl_ris.engines.worker import Worker
 from fl_ris.errors import FlRisError
-from fl_ris.machine import MAX_DEFAULT_THREADS, require_memory
-from fl_ris.plugins import Name, build
 from fl_ris.settings import Settings
+from fl_ris.settings.names import Name
+from fl_ris.settings.plugins import build
+from fl_ris.system.machine import MAX_DEFAULT_THREADS, require_memory
 
 if TYPE_CHECKING:
     from fl_ris.engines.ray_cluster import Cluster
@@ -33,7 +34,7 @@ class RayGrid(DirectGrid):
     def __init__(self, settings: Settings, cluster: "Cluster", data: Path | None) -> None:
         machines, cores = len(cluster.machines("CPU")), cluster.cores()
         workers = min(_DEFAULT_WORKERS_PER_MACHINE * machines, cores, settings.devices)
-        nodes = settings.nodes or (settings.devices if settings.client else workers)
+        nodes = settings.node_count(usual=workers)
         if settings.nodes or settings.client:
             workers = min(nodes, cores, MAX_DEFAULT_THREADS * machines)
         if not settings.ray_address:

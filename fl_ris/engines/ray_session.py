@@ -21,8 +21,8 @@ import psutil
 from fl_ris.engines.privacy import ray_environment
 from fl_ris.engines.processes import Janitor, family, janitor, kill
 from fl_ris.errors import FlRisError, InputError, describe
-from fl_ris.interrupts import uninterrupted
-from fl_ris.machine import cores
+from fl_ris.system.interrupts import uninterrupted
+from fl_ris.system.machine import cores
 
 if TYPE_CHECKING:
     from fl_ris.engines.ray_cluster import Cluster

@@ -12,7 +12,7 @@ from typing import Any
 import msgpack
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 
-from fl_ris.flower_internals import metadata_values, restore_message
+from fl_ris.messages.flower_internals import metadata_values, restore_message
 
 _LENGTH = struct.Struct("!Q")
 

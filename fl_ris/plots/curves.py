@@ -7,7 +7,7 @@ import pandas as pd
 
 from fl_ris.plots.charts import Chart, Series, save
 from fl_ris.runs.folder import RunFolder
-from fl_ris.tables import column_name
+from fl_ris.system.tables import column_name
 
 _MAX_POINTS = 2000
 

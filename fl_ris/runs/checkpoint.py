@@ -2,20 +2,29 @@
 
 import io
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fl_ris.arrays import Real
+from fl_ris.arrays import Index, Real, State, read_only
 from fl_ris.errors import InputError, describe
-from fl_ris.layout import ModelState
 from fl_ris.runs.files import FORMAT_VERSION, check_version, write_atomically
 from fl_ris.runs.format1 import migrated_settings
+from fl_ris.tasks.layout import ModelState
 
-_FACTS = ("format_version", "round", "marks", "settings", "first_round", "training_s", "files")
+_FACTS = (
+    "format_version",
+    "round",
+    "marks",
+    "settings",
+    "first_round",
+    "training_s",
+    "files",
+    "uncounted_rounds",
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,9 @@ class Checkpoint:
     training_s: float
     files: dict[str, str]  # checksums of the plug-ins and data that the settings name
     client_states: dict[int, bytes]  # the `context.state` of users' clients, by device
+    round_state: Mapping[str, State]  # of the selection, the codecs and the scheme, by role
+    rounds_sent: Index  # in how many rounds each device has sent
+    uncounted_rounds: int = 0  # those that format 1 left out of that count
     format_version: int = FORMAT_VERSION
 
     def save(self, path: Path) -> None:
@@ -42,6 +54,9 @@ class Checkpoint:
             **{f"buffer:{name}": array for name, array in self.state.buffers.items()},
             **{f"client:{k}": np.frombuffer(b, np.uint8) for k, b in self.client_states.items()},
         }
+        arrays["rounds_sent"] = self.rounds_sent
+        for role, state in self.round_state.items():
+            arrays |= {f"part:{role}:{name}": array for name, array in state.items()}
         content = io.BytesIO()
         np.savez(content, **arrays)
         write_atomically(path, content.getvalue())
@@ -54,7 +69,13 @@ class Checkpoint:
                 check_version(facts["format_version"], path)
                 facts["marks"] = tuple(map(tuple, facts["marks"]))
                 clients = _with_prefix(archive, "client:")
+                round_state: dict[str, dict[str, Any]] = {}
+                for key, array in _with_prefix(archive, "part:").items():
+                    role, _, name = key.partition(":")
+                    round_state.setdefault(role, {})[name] = read_only(array)
                 return cls(
+                    round_state=round_state,
+                    rounds_sent=archive.get("rounds_sent", np.empty(0, np.int64)),
                     state=ModelState(archive["state"], _with_prefix(archive, "buffer:")),
                     moments=archive["moments"],
                     client_states={int(k): array.tobytes() for k, array in clients.items()},
@@ -83,6 +104,8 @@ def from_format_1(saved: Checkpoint, fresh: ModelState, frozen: Collection[str])
         saved,
         state=ModelState(flat[: len(fresh.weights)], buffers),
         settings=migrated_settings(saved.settings),
+        rounds_sent=np.zeros(saved.settings["devices"], np.int64),
+        uncounted_rounds=saved.round,
         format_version=FORMAT_VERSION,
     )
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from fl_ris.errors import FlRisError, InputError
-from fl_ris.tables import as_text
+from fl_ris.system.tables import as_text
 
 if TYPE_CHECKING:
     import pandas as pd

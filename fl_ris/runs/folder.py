@@ -9,23 +9,21 @@ from pathlib import Path
 from platform import python_version
 from typing import TYPE_CHECKING, Any
 
-from fl_ris.config import read_config, to_toml
 from fl_ris.errors import InputError
-from fl_ris.plugins import Name, short_name
 from fl_ris.runs import format1
 from fl_ris.runs.files import FORMAT_VERSION, new_folder_name, read_json, write_atomically
-from fl_ris.settings import Execution, Settings
+from fl_ris.settings import Settings
+from fl_ris.settings.groups import COMPUTING, NAMED
+from fl_ris.settings.names import Name, chain, short_name
+from fl_ris.settings.toml_files import read_config, to_toml
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# What a resumed run may change, since no result depends on it.
-FREE_SETTINGS = {*Execution.model_fields, "rounds", "threads", "data_dir", "accelerator"} - {
-    "client"
-}
+FREE_SETTINGS = COMPUTING | {"rounds"}  # what a resumed run may change
 RUN_COLUMNS = (
     *("round", "train_loss", "test_accuracy", "nmse", "nmse_theory", "update_norm", "devices"),
-    *("channel_uses", "energy_mj", "clipped_share", "learning_rate"),
+    *("channel_uses", "energy_mj", "clipped_share", "learning_rate", "symbols", "senders"),
 )
 
 
@@ -35,9 +33,9 @@ def deciding(settings: Settings) -> dict[str, Any]:
 
 def named_files(settings: Settings) -> dict[str, str]:
     """Checksums of the plug-in and data files. A client may be mended and its run resumed."""
-    names = (getattr(settings, kind) for kind in ("scheme", "task", "attack", "channel"))
+    names = (getattr(settings, kind) or "" for kind in NAMED if kind != "client")
     sums = {}
-    for name in map(Name.parse, filter(None, names)):
+    for name in (Name.parse(part) for text in names for part in chain(text)):
         if name.is_file and Path(name.source).is_file():
             with Path(name.source).open("rb") as file:
                 sums[name.source] = hashlib.file_digest(file, "sha256").hexdigest()
@@ -108,6 +106,10 @@ class RunFolder:
         return self.path / "summary.json"
 
     @property
+    def shares(self) -> Path:
+        return self.path / "devices.csv"
+
+    @property
     def logs(self) -> tuple[Path, Path]:
         return self.path / "metrics.csv", self.path / "faults.csv"
 
@@ -123,7 +125,10 @@ class RunFolder:
         """Those of config.toml. Reading them imports none of the plug-ins that they name."""
         version = self.format_version()  # refuses a newer format before its settings can confuse
         values = read_config(self.config)
-        return format1.migrated_settings(values) if version == 1 else values
+        if version == 1:
+            added = {k: v for k, v in format1.ADDED_SINCE.items() if k not in values}
+            return format1.migrated_settings(values) | added
+        return values
 
     def format_version(self) -> int:
         return int(self.summary().get("format_version", FORMAT_VERSION))
@@ -148,3 +153,11 @@ class RunFolder:
             return pd.read_csv(self.logs[0], dtype={"nmse": float, "test_accuracy": float})
         except (OSError, ValueError) as error:
             raise InputError(f"cannot read {self.logs[0]}: {error}") from None
+
+    def device_shares(self) -> "pd.Series[float]":
+        """Empty for a run that ended in format 1."""
+        import pandas as pd
+
+        if not self.shares.exists():
+            return pd.Series(dtype=float, name="share")
+        return pd.read_csv(self.shares, index_col="device", dtype={"share": float})["share"]

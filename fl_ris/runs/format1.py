@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from fl_ris.plugins import Name
+from fl_ris.settings.names import Name
 
+ADDED_SINCE = {"selection": "uniform", "codec": "none"}
 # With these options, a data file is read as it was for the rounds that are done.
 _DATA_OPTIONS = {"header": "true", "keep": "*", "predict": "classes", "case": "merge"}
 

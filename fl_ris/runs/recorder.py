@@ -8,15 +8,15 @@ from dataclasses import replace
 from typing import Any
 
 from fl_ris.errors import InputError
-from fl_ris.layout import ModelState
-from fl_ris.plugins import short_name
 from fl_ris.runs.checkpoint import Checkpoint, from_format_1
-from fl_ris.runs.files import Log, read_json, write_json
+from fl_ris.runs.files import Log, read_json, write_atomically, write_json
 from fl_ris.runs.folder import RunFolder, check_unchanged, versions
 from fl_ris.settings import Settings
-from fl_ris.tables import as_text, open_text
+from fl_ris.settings.names import short_name
+from fl_ris.system.tables import as_text, open_text
+from fl_ris.tasks.layout import ModelState
 
-LATER_METRICS = "later_metrics"  # as JSON, those that users' clients did not state in round 1
+LATER_METRICS = "later_metrics"  # as JSON, those of users' clients and parts that round 1 lacked
 
 
 def saved_progress(
@@ -57,6 +57,11 @@ def record_enrolment(folder: RunFolder, nodes: list[dict[str, Any]]) -> None:
     write_json(folder.enrolment, {"nodes": nodes})
 
 
+def _has_users_metrics(settings: Settings) -> bool:
+    names = (settings.client or "", settings.scheme, settings.codec, settings.selection)
+    return any(":" in name for name in names)
+
+
 class Recorder:
     """`reached` is always a whole round, and the records on disk are cut back to match it."""
 
@@ -87,7 +92,7 @@ class Recorder:
         """Add a row to metrics.csv. `progress` has the checkpoint's fields that changed."""
         cells = {as_text(name): value for name, value in row.items()}
         if not self._metrics.mark[0]:
-            last = [LATER_METRICS] if self._settings.client else []
+            last = [LATER_METRICS] if _has_users_metrics(self._settings) else []
             self._columns = list(dict.fromkeys([*map(as_text, self._columns), *cells, *last]))
             self._metrics.append(self._columns)
         if later := {name: row[name] for name in row if as_text(name) not in self._columns}:
@@ -118,7 +123,7 @@ class Recorder:
 
     def summarise(self, facts: Mapping[str, Any]) -> None:
         settings, reached = self._settings, self.reached
-        summary = {
+        summary: dict[str, Any] = {
             "rounds": reached.round,
             "scheme": short_name(settings.scheme),
             "task": short_name(settings.task),
@@ -133,6 +138,14 @@ class Recorder:
             "files": reached.files,
             "versions": versions(),
         }
+        if counted := reached.round - reached.uncounted_rounds:
+            rows = (
+                f"{k},{n},{n / counted:.8g}\n" for k, n in enumerate(reached.rounds_sent.tolist())
+            )
+            write_atomically(
+                self._folder.shares, "".join(["device,rounds,share\n", *rows]).encode()
+            )
+            summary["least_device_share"] = float(reached.rounds_sent.min() / counted)
         write_json(self._folder.summary_file, summary)
 
     def _totals(self) -> dict[str, Any]:

@@ -4,10 +4,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fl_ris.config import SettingsGrid, to_toml
 from fl_ris.runs import format1
 from fl_ris.runs.files import read_json, write_atomically, write_json
 from fl_ris.runs.folder import RunFolder
+from fl_ris.settings.grids import SettingsGrid
+from fl_ris.settings.toml_files import to_toml
 
 if TYPE_CHECKING:
     import pandas as pd

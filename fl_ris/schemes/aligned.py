@@ -1,8 +1,12 @@
-"""`aligned`: per-device norms, and phases that make every coefficient exact."""
+"""`aligned`: per-device norms, and phases that make every coefficient exact.
+
+Equations (A1) to (A7) are in docs/beyond.md.
+"""
 
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from fl_ris.arrays import Complex, Real, ratio, unit_phase
 from fl_ris.schemes.base import Csi, Design, Link
@@ -12,7 +16,8 @@ from fl_ris.theory.error import ErrorParts
 
 _REWEIGHTINGS = 3
 _MAX_NEWTON_STEPS = 30
-_SMOOTHING = 0.05
+_SMOOTHING = 0.05  # ε, which keeps a weight finite where s_n is near zero
+_GAIN_WEIGHT = 1e3  # γ/N: so large that a step may change t at next to no cost
 _TOLERANCE = 1e-12
 
 
@@ -25,21 +30,23 @@ class Aligned(StatisticalScheme):
     each device's own norm in the place of G, to show what that alone gives.
     """
 
-    mode: Literal["auto", "statistical", "exact", "own-norms"] = "auto"
+    mode: Literal["auto", "statistical", "exact", "own-norms"] = Field(
+        "auto", description="How the phases are set."
+    )
 
     def amplitudes(self, link: Link) -> Real:
-        return best_amplitudes(link, spread=0.0 if self.mode == "own-norms" else 1.0)
+        return best_arrivals(link, spread=0.0 if self.mode == "own-norms" else 1.0)
 
     def design(self, link: Link, csi: Csi) -> Design:
         if not self.is_exact(link):
             return super().design(link, csi)
         rho = link.coherence[0]
-        amplitudes = best_amplitudes(link, spread=1 - rho**2)
-        sending = np.flatnonzero(amplitudes)
-        phase_weights = link.weights[sending] / amplitudes[sending]
-        length = float(np.linalg.norm(phase_weights))
-        steering, gain = align(csi.of(sending).cascade, phase_weights / length)
-        return Design(amplitudes / link.amplitudes, rho * gain / length, steering)
+        arrivals = best_arrivals(link, spread=1 - rho**2)
+        sending = np.flatnonzero(arrivals)
+        phase_weights = link.weights[sending] / arrivals[sending]  # w_k
+        root_s = float(np.linalg.norm(phase_weights))  # √S
+        steering, gain = align(csi.of(sending).cascade, phase_weights / root_s)
+        return Design(arrivals / link.amplitudes, rho * gain / root_s, steering)  # λ of (A4)
 
     def theory(self, link: Link, mean_norm: float) -> ErrorParts | None:
         return None if self.is_exact(link) else super().theory(link, mean_norm)
@@ -51,8 +58,8 @@ class Aligned(StatisticalScheme):
             raise ValueError(f"the exact mode needs 2K + 8 = {needed} elements or more")
         if self.mode != "auto" or link.elements < needed:
             return self.mode == "exact"
-        lost_gain = 1 / (1 - 0.8 * (sending + 1) / link.elements)  # fitted to simulations
-        return bool(lost_gain * _cost(link, 1 - link.coherence[0] ** 2) < _cost(link, 1.0))
+        kappa = 1 / (1 - 0.8 * (sending + 1) / link.elements)  # (A7), fitted to simulations
+        return bool(kappa * _cost(link, 1 - link.coherence[0] ** 2) < _cost(link, 1.0))
 
 
 def _outside_mw(link: Link) -> float:
@@ -61,54 +68,55 @@ def _outside_mw(link: Link) -> float:
 
 
 def _cost(link: Link, spread: float) -> float:
-    """S (spread · B + A) at the best amplitudes, to which the error is proportional."""
-    amplitudes = best_amplitudes(link, spread)
-    own_mw = float(np.sum((amplitudes * link.norms) ** 2))
-    weights = ratio(link.weights, amplitudes)
-    return float(weights @ weights) * (spread * own_mw + _outside_mw(link))
+    """(A1) at the best arrivals."""
+    arrivals = best_arrivals(link, spread)
+    phase_weights = ratio(link.weights, arrivals)
+    s, b = float(phase_weights @ phase_weights), float(np.sum((arrivals * link.norms) ** 2))
+    return s * (spread * b + _outside_mw(link))
 
 
-def best_amplitudes(link: Link, spread: float) -> Real:
-    """The c_k within the budgets that minimise Σ (ω_k/c_k)² · (spread · Σ c_k² ‖g_k‖² + A).
+def best_arrivals(link: Link, spread: float) -> Real:
+    """The c_k within the budgets that minimise (A1), S (spread · B + A).
 
-    They are c_k² = min(α_k²/‖g_k‖², τ ω_k/‖g_k‖). Devices reach their budgets in the order of
-    α_k²/(ω_k ‖g_k‖), and τ² is the least, over the first few, of (A/spread + Σ α²) / Σ (ω‖g‖/α)².
+    `spread` is 1 under the phases (14). Under exact phases it is 1 - ρ², from their errors alone.
     """
-    amplitudes = np.where(link.norms > 0, link.own_reach, 0.0)
+    at_full_power = np.where(link.norms > 0, link.own_reach, 0.0)
     if spread == 0:
-        return amplitudes
-    reach_mw, load = link.reach**2, link.weights * link.norms
-    order = np.argsort(ratio(reach_mw, load, np.inf))
-    received_mw = _outside_mw(link) / spread + np.cumsum(reach_mw[order])
-    level = np.sqrt(np.min(received_mw / np.cumsum((load**2 / reach_mw)[order])))
-    return np.minimum(amplitudes, np.sqrt(ratio(level * link.weights, link.norms)))
+        return at_full_power
+    alpha2, load = link.reach**2, link.weights * link.norms
+    order = np.argsort(ratio(alpha2, load, np.inf))  # in which the devices reach their budgets
+    numerators = _outside_mw(link) / spread + np.cumsum(alpha2[order])
+    tau = np.sqrt(np.min(numerators / np.cumsum((load**2 / alpha2)[order])))  # (A3)
+    return np.minimum(at_full_power, np.sqrt(ratio(tau * link.weights, link.norms)))  # (A2)
 
 
-def align(cascade: Complex, direction: Real) -> tuple[Complex, Real]:
-    """z of unit modulus with Re(b z) = t q for the unit vector q, and t nearly as large as can be.
+def align(cascade: Complex, q: Real) -> tuple[Complex, Real]:
+    """Solves (A4): z of unit modulus with Re(b z) = t q, and t nearly as large as can be.
 
-    Reweighted least squares on the dual comes within a few percent. Gauss-Newton steps of least
-    weighted norm, with t free, then close the gap.
+    `cascade` is b, [trials, devices, elements], and q has unit norm. It gives z and t.
     """
-    directions = np.broadcast_to(direction, cascade.shape[:2])
-    combined = combine(directions, cascade)
-    for _ in range(_REWEIGHTINGS):
-        weights = 1 / np.hypot(np.abs(combined), _SMOOTHING)
-        dual = solve(weighted_gram(cascade, weights), directions)
-        combined = combine(dual / (dual @ direction)[:, None], cascade)
+    trials, devices, elements = cascade.shape
+    q_rows = np.broadcast_to(q, (trials, devices))
 
-    steering = unit_phase(combined.conj())
-    mobility = 1 / (np.abs(combined) + _SMOOTHING)
-    free_gain = 1e3 * cascade.shape[2] * np.outer(direction, direction)
+    # (A5): reweighted least squares on the dual x come within a few percent.
+    s = combine(q_rows, cascade)
+    for _ in range(_REWEIGHTINGS):
+        x = solve(weighted_gram(cascade, 1 / np.hypot(np.abs(s), _SMOOTHING)), q_rows)
+        s = combine(x / (x @ q)[:, None], cascade)
+    z = unit_phase(s.conj())
+
+    # (A6): Gauss-Newton steps on the phases close the gap.
+    w = 1 / (np.abs(s) + _SMOOTHING)  # the diagonal of W: turning these elements costs least gain
+    gamma_qq = _GAIN_WEIGHT * elements * np.outer(q, q)
     for step in range(_MAX_NEWTON_STEPS + 1):
-        terms = cascade * steering[:, None]
-        gains = terms.real.sum(axis=2)
-        gain = gains @ direction
-        residual = gain[:, None] * direction - gains
-        if step == _MAX_NEWTON_STEPS or np.all(np.abs(residual) <= _TOLERANCE * gain[:, None]):
+        terms = cascade * z[:, None]
+        gains = terms.real.sum(axis=2)  # Re(b z)
+        t = gains @ q
+        residual = t[:, None] * q - gains
+        if step == _MAX_NEWTON_STEPS or np.all(np.abs(residual) <= _TOLERANCE * t[:, None]):
             break
-        slope = -terms.imag
-        freedom = slope * mobility[:, None]
-        dual = solve(freedom @ slope.mT + free_gain, residual)
-        steering = turn(steering, (dual[:, None] @ freedom)[:, 0])
-    return steering, gain
+        jacobian = -terms.imag  # J
+        jacobian_w = jacobian * w[:, None]
+        multipliers = solve(jacobian_w @ jacobian.mT + gamma_qq, residual)
+        z = turn(z, (multipliers[:, None] @ jacobian_w)[:, 0])
+    return z, t

@@ -1,15 +1,15 @@
 """What a scheme is given, and what it gives back."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from fl_ris.arrays import Complex, Index, Real, ratio
-from fl_ris.channels.fading import Paths
-from fl_ris.plugins import Plugin
-from fl_ris.settings import Settings
+from fl_ris.arrays import Complex, Index, Metrics, Real, State, ratio
+from fl_ris.radio.fading import Paths
+from fl_ris.settings import Setup
+from fl_ris.settings.plugins import Plugin
 from fl_ris.theory.error import ErrorParts
 
 
@@ -17,7 +17,7 @@ from fl_ris.theory.error import ErrorParts
 class Link:
     """The link budget of the devices that transmit in a round. Arrays are [devices], in float64."""
 
-    amplitudes: Real  # β_k
+    amplitudes: Real  # β_k, the large-scale amplitude of each device's path
     power_mw: Real  # P_k, the budget for the whole vector
     norms: Real  # ‖g_k‖; some may be zero, but not all
     bound: float  # G, at least the largest norm
@@ -27,7 +27,8 @@ class Link:
     elements: int  # N
     dimension: int  # D
     coherence: tuple[float, float]  # E cos e and E cos 2e of the surface's phase error e
-    settings: Settings
+    settings: Setup  # the run's, without those of the engine
+    state: State = field(default_factory=dict)  # as the scheme last returned it
 
     @property
     def reach(self) -> Real:
@@ -45,7 +46,7 @@ class Csi(Paths):
     """The devices' channels as the server knows them, for a batch of trials."""
 
     rounds: Index  # the round that each trial stands for, [trials]
-    rng: np.random.Generator
+    rng: np.random.Generator  # for this batch of trials
 
 
 @dataclass(frozen=True)
@@ -57,28 +58,41 @@ class Design:
     steering: Complex | None = None  # exp(jθ), or the conjugate combiner, [trials, elements]
     cancel_phase: bool = False  # each device also cancels the phase of its own whole channel
     mean_square: Real | None = None  # E|transmit|² over the fading; an average budget needs it
+    state: State = field(default_factory=dict)  # arrays to find in `link.state` in later rounds
+    metrics: Metrics = field(default_factory=dict)  # columns for metrics.csv
 
 
 class Scheme(Plugin):
     """An over-the-air scheme. It never sees an update or an interferer's channel."""
 
     channel: ClassVar[str] = "ris"  # its default channel; any other of the same kind will do
-    budget: ClassVar[Literal["peak", "average", "none"]] = "peak"
+    budget: ClassVar[Literal["peak", "average", "none"]] = "peak"  # of each device's power
     unbiased: ClassVar[bool] = True  # in the papers' models; `check_scheme` tests the claim
     tolerates: ClassVar[frozenset[str]] = frozenset()  # impairments that `theory` accounts for
 
     @abstractmethod
-    def design(self, link: Link, csi: Csi) -> Design: ...
+    def design(self, link: Link, csi: Csi) -> Design:
+        """The transmit factors, the steering and λ, for each trial."""
 
     def theory(self, link: Link, mean_norm: float) -> ErrorParts | None:
-        """The mean squared error in closed form, if there is one. `mean_norm` is ‖g‖."""
+        """The mean squared error in closed form, if there is one. `mean_norm` is ‖g‖.
+
+        It describes the `design` of its own class, and is not used for a subclass's other design.
+        """
         return None
+
+    def reads(self, settings: Setup) -> set[str]:
+        """estimation_error if it uses `csi`; device_phase_error_rad if devices cancel a phase."""
+        return {"estimation_error"}
 
     def memory_bytes(self, devices: int) -> int:
         """What `design` needs for one trial beyond the channels, such as for K × K matrices."""
         return 0
 
-    @classmethod
-    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        if "design" in vars(cls) and "theory" not in vars(cls):
-            cls.theory = Scheme.theory  # type: ignore[method-assign]  # the parent's is not ours
+
+def has_own_theory(scheme: Scheme) -> bool:
+    """Whether `theory` was written for the scheme's `design`, and not for one that it overrides."""
+    for kind in type(scheme).__mro__:
+        if "theory" in vars(kind) or "design" in vars(kind):
+            return "theory" in vars(kind)
+    return False

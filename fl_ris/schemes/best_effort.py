@@ -8,6 +8,7 @@ import numpy as np
 from fl_ris.arrays import Real, unit_phase
 from fl_ris.randomness import complex_normal
 from fl_ris.schemes.base import Csi, Design, Link, Scheme
+from fl_ris.settings import Setup
 
 
 def full_power(link: Link) -> Real:
@@ -25,6 +26,9 @@ class RandomPhases(Scheme):
 
     unbiased: ClassVar[bool] = False  # near devices count for more
 
+    def reads(self, settings: Setup) -> set[str]:
+        return {"device_phase_error_rad"}
+
     def design(self, link: Link, csi: Csi) -> Design:
         transmit = _weighted_full_power(link)
         denoiser = float(link.amplitudes @ transmit) * _unsteered_gain(link.elements)
@@ -37,13 +41,16 @@ class RoundRobin(Scheme):
 
     unbiased: ClassVar[bool] = False
 
+    def reads(self, settings: Setup) -> set[str]:
+        return {"estimation_error", "device_phase_error_rad"}
+
     def design(self, link: Link, csi: Csi) -> Design:
         transmit = _weighted_full_power(link)
-        amplitudes = link.amplitudes * transmit
-        favoured = csi.rounds % len(amplitudes)
+        arrivals = link.amplitudes * transmit  # c_k
+        favoured = csi.rounds % len(arrivals)
         unsteered = _unsteered_gain(link.elements)
-        extra = link.coherence[0] * math.pi * link.elements / 4 - unsteered
-        denoiser = amplitudes.sum() * unsteered + amplitudes[favoured] * max(extra, 0)
+        steered = link.coherence[0] * math.pi * link.elements / 4  # E|h| of the favoured device
+        denoiser = arrivals.sum() * unsteered + arrivals[favoured] * max(steered - unsteered, 0)
         steering = unit_phase(csi.server * csi.senders[np.arange(len(favoured)), favoured].conj())
         return Design(transmit, denoiser, steering, cancel_phase=True)
 

@@ -6,14 +6,16 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from fl_ris.schemes.base import Csi, Design, Link, Scheme
+from fl_ris.settings import Setup
 from fl_ris.theory import gbma
 from fl_ris.theory.error import ErrorParts
 
 
 def _node_energy(link: Link) -> float:
+    """E_N. The law counts all N nodes, also in a round in which only some send."""
     exponent = link.settings.energy_exponent
     if exponent is not None:
-        return gbma.node_energy(len(link.weights), exponent)
+        return gbma.node_energy(link.settings.devices, exponent)
     return link.settings.node_energy or 1.0
 
 
@@ -24,6 +26,9 @@ class Gbma(Scheme):
     budget: ClassVar[Literal["peak", "average", "none"]] = "none"  # E_N scales the energy
     unbiased: ClassVar[bool] = False
     tolerates: ClassVar[frozenset[str]] = frozenset({"rician_factor", "device_phase_error_rad"})
+
+    def reads(self, settings: Setup) -> set[str]:
+        return {"node_energy", "energy_exponent", "device_phase_error_rad"}
 
     def design(self, link: Link, csi: Csi) -> Design:
         scale = math.sqrt(_node_energy(link)) * len(link.weights)

@@ -11,6 +11,8 @@ from fl_ris.arrays import Complex, Real, ratio
 from fl_ris.schemes.base import Csi, Design, Link, Scheme
 from fl_ris.theory.error import ErrorParts
 
+_THRESHOLD = "γ, the least |h|² at which a device sends. Default: the best in each round."
+
 
 @cache
 def _candidates(threshold: float | None) -> tuple[Real, Real]:
@@ -49,7 +51,7 @@ class TruncatedInversion(Scheme):
     channel: ClassVar[str] = "direct"
     budget: ClassVar[Literal["peak", "average", "none"]] = "average"
 
-    threshold: float | None = Field(None, gt=0, le=20)
+    threshold: float | None = Field(None, gt=0, le=20, description=_THRESHOLD)
 
     def _choice(self, link: Link) -> tuple[float, float, float]:
         thresholds, mean_inverse = _candidates(self.threshold)
@@ -79,7 +81,7 @@ class Cotaf(Scheme):
 
     channel: ClassVar[str] = "direct"
 
-    threshold: float | None = Field(None, gt=0, le=20)
+    threshold: float | None = Field(None, gt=0, le=20, description=_THRESHOLD)
 
     def design(self, link: Link, csi: Csi) -> Design:
         thresholds, _ = _candidates(self.threshold)

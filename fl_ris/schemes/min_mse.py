@@ -1,4 +1,7 @@
-"""BEV-minMSE: full power, with the phases and λ that minimise a bound on the error."""
+"""BEV-minMSE: full power, with the phases and λ that minimise a bound on the error.
+
+Equations (M1) to (M4) are in docs/ris-paper.md.
+"""
 
 from typing import ClassVar
 
@@ -12,6 +15,7 @@ from fl_ris.schemes.steering import combine, solve, turn, weighted_gram
 _REWEIGHTINGS = 6
 _POLISHES = 4
 _SMOOTHING = 0.03  # of the mean |s|
+_TINY = 1e-300  # in the place of a curvature of zero
 
 
 class MinMse(Scheme):
@@ -30,45 +34,46 @@ class MinMse(Scheme):
         # A phase error adds a spread of (1-ρ²) N/2 to each device's gain.
         spread_mw = link.interference_mw + (1 - rho**2) * float(reach @ reach)
         outside = (spread_mw * link.elements + link.noise_mw * link.dimension) / 2
-        unit = float(np.median(reach))
+        unit = float(np.median(reach))  # (M1) is solved in this unit, to keep its terms near 1
         cascade = csi.cascade * (rho * reach / unit)[:, None]
-        floor = max(outside / unit**2, 1e-9)
-        steering, inverse = minimise(cascade, link.weights, floor)
-        return Design(full_power(link), ratio(unit / link.bound, inverse, np.inf), steering)
+        z, mu = minimise(cascade, link.weights, floor=max(outside / unit**2, 1e-9))
+        return Design(full_power(link), ratio(unit / link.bound, mu, np.inf), z)
 
 
 def minimise(cascade: Complex, target: Real, floor: float) -> tuple[Complex, Real]:
-    """The z of unit modulus and μ ≥ 0 that minimise ‖μ Re(b z) - target‖² + μ² floor.
+    """Solves (M1): the z of unit modulus and μ ≥ 0 that minimise ‖ω - μ Re(b z)‖² + μ² F.
 
-    With |z| ≤ 1 the problem is convex, and its dual is max 2xᵀtarget - ‖x‖² - ‖xᵀb‖₁²/floor.
-    Alternating x with weights on |xᵀb| climbs it; Gauss-Newton steps then fit the phases.
+    `cascade` is b, [trials, devices, elements]; `target` is ω, and `floor` is F.
     """
-    trials, devices, _ = cascade.shape
+    trials, devices, elements = cascade.shape
     identity, targets = np.eye(devices), np.broadcast_to(target, (trials, devices))
-    size = np.ones((trials, cascade.shape[2]))
+
+    # (M3): reweighted least squares climb the dual. u is |s|, smoothed.
+    u = np.ones((trials, elements))
     for _ in range(_REWEIGHTINGS):
-        gram = weighted_gram(cascade, size.sum(axis=1, keepdims=True) / (floor * size))
-        combined = combine(solve(identity + gram, targets), cascade)
-        size = np.abs(combined)
-        size += _SMOOTHING * size.mean(axis=1, keepdims=True)
+        gram = weighted_gram(cascade, u.sum(axis=1, keepdims=True) / (floor * u))
+        s = combine(solve(identity + gram, targets), cascade)
+        u = np.abs(s) + _SMOOTHING * np.abs(s).mean(axis=1, keepdims=True)
+    z = unit_phase(s.conj())
 
-    def fit(steering: Complex) -> tuple[Real, Real, Real]:
-        gains = (cascade @ steering[..., None])[..., 0].real
-        inverse = np.maximum(gains @ target, 0) / (np.vecdot(gains, gains) + floor)
-        residual = target - inverse[:, None] * gains
-        return inverse, residual, np.vecdot(residual, residual) + inverse**2 * floor
+    def fit(z: Complex) -> tuple[Real, Real, Real]:
+        """The best μ for z, (M2), with the residual and the cost (M1) that it leaves."""
+        gains = (cascade @ z[..., None])[..., 0].real
+        mu = np.maximum(gains @ target, 0) / (np.vecdot(gains, gains) + floor)
+        residual = target - mu[:, None] * gains
+        return mu, residual, np.vecdot(residual, residual) + mu**2 * floor
 
-    steering = unit_phase(combined.conj())
-    inverse, residual, cost = fit(steering)
-    stiffness = size / ratio(size.sum(axis=1), floor * inverse, 1.0)[:, None]  # about |xᵀb|
-    damping = np.ones(trials)
+    # (M4): damped Gauss-Newton steps on the phases, each kept only if the cost falls.
+    mu, residual, cost = fit(z)
+    curvature = u / ratio(u.sum(axis=1), floor * mu, 1.0)[:, None]  # the diagonal of C
+    damping = np.ones(trials)  # δ
     for _ in range(_POLISHES):
-        slope = -(cascade * steering[:, None]).imag
-        freedom = slope / (damping[:, None] * stiffness + 1e-300)[:, None]
-        dual = solve(identity + inverse[:, None, None] * freedom @ slope.mT, residual)
-        candidate = turn(steering, (dual[:, None] @ freedom)[:, 0])
-        better = fit(candidate)[2] < cost
-        steering = np.where(better[:, None], candidate, steering)
-        damping = np.where(better, damping, 4 * damping)
-        inverse, residual, cost = fit(steering)
-    return steering, inverse
+        jacobian = -(cascade * z[:, None]).imag  # J
+        jacobian_w = jacobian / (damping[:, None] * curvature + _TINY)[:, None]  # J (δC)⁻¹
+        multipliers = solve(identity + mu[:, None, None] * jacobian_w @ jacobian.mT, residual)
+        candidate = turn(z, (multipliers[:, None] @ jacobian_w)[:, 0])
+        is_better = fit(candidate)[2] < cost
+        z = np.where(is_better[:, None], candidate, z)
+        damping = np.where(is_better, damping, 4 * damping)
+        mu, residual, cost = fit(z)
+    return z, mu

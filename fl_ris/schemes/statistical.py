@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from fl_ris.arrays import Complex, Real, ratio, unit_phase
-from fl_ris.channels.fading import Paths
+from fl_ris.radio.fading import Paths
 from fl_ris.schemes.base import Csi, Design, Link, Scheme
 from fl_ris.theory import ris
 from fl_ris.theory.error import ErrorParts
@@ -20,7 +20,8 @@ def aligning_phases(paths: Paths, phase_weights: Real) -> Complex:
 
 
 class StatisticalScheme(Scheme):
-    """The family of schemes I and II. A member only picks its amplitudes c_k = β_k √p_k.
+    """The family of schemes I and II. A member only picks the arrivals c_k = β_k √p_k,
+    the amplitudes at which the devices' updates arrive, before fading.
 
     Then w_k = ω_k / c_k and λ = ρ π N / (4 ‖w‖) give E ℓ_k = ω_k and E ℓ_m = 0.
     """
@@ -29,30 +30,31 @@ class StatisticalScheme(Scheme):
 
     @abstractmethod
     def amplitudes(self, link: Link) -> Real:
-        """c_k, [devices]. Zero silences a device, which is unbiased only if its update is zero."""
+        """The arrivals c_k, [devices]. Zero silences a device, which is unbiased only
+        if its update is zero."""
 
     def design(self, link: Link, csi: Csi) -> Design:
-        amplitudes = self.amplitudes(link)
-        if np.shape(amplitudes) != link.norms.shape:
+        arrivals = self.amplitudes(link)
+        if np.shape(arrivals) != link.norms.shape:
             raise ValueError(
-                f"amplitudes gave the shape {np.shape(amplitudes)}; "
+                f"amplitudes gave the shape {np.shape(arrivals)}; "
                 f"expected [devices] = {link.norms.shape}"
             )
-        phase_weights = ratio(link.weights, amplitudes)
+        phase_weights = ratio(link.weights, arrivals)
         mean_gain = link.coherence[0] * math.pi * link.elements / 4
         return Design(
-            transmit=amplitudes / link.amplitudes,
+            transmit=arrivals / link.amplitudes,
             denoiser=mean_gain / float(np.linalg.norm(phase_weights)),
             steering=aligning_phases(csi, phase_weights),
         )
 
     def theory(self, link: Link, mean_norm: float) -> ErrorParts | None:
-        amplitudes = self.amplitudes(link)
-        sending = amplitudes > 0
+        arrivals = self.amplitudes(link)
+        sending = arrivals > 0
         if link.norms[~sending].any():
             return None
         return ris.mse(
-            amplitudes[sending],
+            arrivals[sending],
             link.norms[sending],
             mean_norm,
             elements=link.elements,

@@ -1,5 +1,6 @@
 """Reads NumPy's .npz and MATLAB's .mat. Nothing is unpickled."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,8 @@ def read_data(path: Path) -> dict[str, Any]:
     """The arrays x and y, and x_test and y_test if they are there, with a row for each example."""
     arrays = {}
     for name, array in read_arrays(path).items():
-        name = name.lower().replace("_", "")
-        arrays[name.removesuffix("train").replace("test", "_test")] = array
+        bare = re.sub("_|train|test", "", name.lower())  # of X_train, xTest or test_x
+        arrays[bare + "_test" * ("test" in name.lower())] = array
     tested = arrays.keys() & {"x_test", "y_test"}
     for x, y in [("x", "y"), *([("x_test", "y_test")] if tested else [])]:
         if x not in arrays or y not in arrays:

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fl_ris.commands import data_cache
-from fl_ris.plugins import Plugin
-from fl_ris.settings import Settings
+from fl_ris.settings import Settings, Setup
+from fl_ris.settings.plugins import Plugin
+from fl_ris.settings.task_defaults import Values
+from fl_ris.system.commands import data_cache
 from fl_ris.tasks.datasets import read_examples, with_class_labels
 from fl_ris.tasks.examples import Examples, Federation
 from fl_ris.tasks.generators import seeded
@@ -37,7 +38,14 @@ def is_per_example(method: Callable[..., Tensor]) -> bool:
 class Task(Plugin):
     """A model and its data. Only `data` and `model` have to be written for a classifier."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {}  # settings that suit it, such as learning_rate
+    defaults: ClassVar[Values] = {}  # settings that suit it; they add to its base classes'
+    defaults_by_scheme: ClassVar[Mapping[str, Values]] = {}  # further ones, by a scheme's name
+
+    def reads(self, settings: Setup) -> set[str]:
+        """Those of the split, the batches and the local steps."""
+        skew = {"dirichlet_alpha"} if settings.split == "dirichlet" else set()
+        proximal = {"proximal_mu"} if settings.local_steps > 1 else set()
+        return {"split", "batch_size", "weighting", "local_steps", *skew, *proximal}
 
     @abstractmethod
     def model(self) -> nn.Module:
@@ -95,6 +103,13 @@ class Task(Plugin):
             parameter.grad = None
         loss.backward()
         return loss.detach(), torch.cat([_gradient_of(parameter) for parameter in trainable])
+
+
+class OneRowEach(Task):
+    """Each device holds one example, so there is no split, no batch and no weight to choose."""
+
+    def reads(self, settings: Setup) -> set[str]:
+        return super().reads(settings) & {"local_steps", "proximal_mu"}
 
 
 def _are_class_scores(outputs: Any) -> bool:

@@ -5,13 +5,14 @@ import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
 from fl_ris.arrays import Index
 from fl_ris.errors import InputError
-from fl_ris.tables import Table, open_text
+from fl_ris.system.tables import Table, is_number, open_text
 
 GAPS = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")
 _CELLS_PER_PART = 4_000_000
@@ -34,6 +35,13 @@ class Column:
         assert self.texts
         cell = f"{self.texts[text_index]!r} in column {self.name!r}"
         return self.table.error(self.line_of(text_index), f"{cell} {problem}")
+
+    def gaps_among_texts(self, gaps: Collection[str]) -> Any:
+        """For each text, whether it marks a gap. The mark -999 also stands for -999.0."""
+        assert self.texts
+        numbers = {float(gap) for gap in gaps if is_number(gap)}
+        texts = (text.casefold() for text in self.texts)
+        return np.array([t in gaps or (is_number(t) and float(t) in numbers) for t in texts])
 
     def as_numbers(self, is_gap: Any) -> Any:
         """Its texts as numbers, in spellings that pandas does not know. Raises if one is none."""
@@ -77,7 +85,9 @@ def read_columns(
     for position, name in names.items():
         if position in text:
             joined = pd.api.types.union_categoricals(parts.pop(position))
-            texts, codes = np.unique([t.strip() for t in joined.categories], return_inverse=True)
+            texts, codes = np.unique(
+                [normalize("NFC", t).strip() for t in joined.categories], return_inverse=True
+            )
             columns[name] = Column(table, name, lines, codes[joined.codes], texts.tolist())
         else:
             columns[name] = Column(table, name, lines, np.concatenate(parts.pop(position)))

@@ -32,16 +32,18 @@ def read_examples(source: Any) -> Examples:
     is_random = before.have_moved()
 
     rows = np.arange(0, len(examples), max(len(examples) // _ROWS_READ_AGAIN, 1))
-    if not _are_equal(_read_seeded(source, rows), _read_seeded(source, rows)):
+    first, _, again = (_read_seeded(source, rows, seed) for seed in (0, 1, 0))
+    if not _are_equal(first, again):
         raise ValueError(
             "its Dataset gives other values at each reading, whatever the seed, so no run would "
-            "repeat; draw from the global generator of torch, NumPy or random"
+            "repeat; draw from the global generator of torch, NumPy or random, and change a copy "
+            "of the stored row"
         )
     return replace(examples, random_source=source) if is_random else examples
 
 
-def _read_seeded(dataset: Any, rows: Any) -> Examples:
-    with seeded(0, "reading again"):
+def _read_seeded(dataset: Any, rows: Any, seed: int) -> Examples:
+    with seeded(seed, "reading again"):
         return read_rows(dataset, rows.tolist())
 
 
@@ -53,11 +55,15 @@ def _are_equal(first: Examples, second: Examples) -> bool:
 def with_class_labels(examples: Examples) -> Examples:
     """For the default loss: whole numbers in one column, of any type, become class labels."""
     targets = examples.targets
-    if targets.shape[1:] not in ((), (1,)):  # probabilities, or a label for each position
-        return examples
-    if targets.is_complex() or not ((targets >= 0) & (targets == targets.long())).all():
+    is_one_column = targets.shape[1:] in ((), (1,))
+    is_valid = not targets.is_complex() and bool((targets >= 0).all())
+    if is_valid and is_one_column:
+        is_valid = bool((targets == targets.long()).all())
+    elif is_valid and targets.is_floating_point():
+        is_valid = bool((targets.sum(dim=1) - 1).abs().max() < 1e-2)
+    if not is_valid:
         raise ValueError(
-            "the default loss is for the class labels 0, 1, 2, ..., which these targets are not; "
-            "give the task a method loss(outputs, targets)"
+            "the default loss is for the class labels 0, 1, 2, ... or for probabilities, and these "
+            "targets are neither; give the task a method loss(outputs, targets)"
         )
-    return replace(examples, targets=targets.flatten().long())
+    return replace(examples, targets=targets.flatten().long()) if is_one_column else examples

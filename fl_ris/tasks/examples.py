@@ -22,6 +22,8 @@ class Examples:
     @classmethod
     def of(cls, inputs: Any, targets: Any) -> "Examples":
         """From arrays. Real numbers become float32, and whole targets int64."""
+        if isinstance(inputs, list | tuple) and len(inputs) == len(targets):  # a row in each item
+            inputs, targets = (np.stack(list(map(np.asarray, rows))) for rows in (inputs, targets))
         inputs, targets = _tensor(inputs), _tensor(targets)
         if len(inputs) != len(targets) or not len(inputs):
             raise ValueError(f"the data has {len(inputs)} inputs and {len(targets)} targets")

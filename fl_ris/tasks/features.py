@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fl_ris.arrays import Index, Real
-from fl_ris.machine import require_memory
-from fl_ris.tables import looks_like_number
+from fl_ris.system.machine import require_memory
+from fl_ris.system.tables import looks_like_number
 from fl_ris.tasks.base import standardised
 from fl_ris.tasks.columns import Column
 
@@ -53,7 +53,7 @@ class Features:
         """Raises where it cannot be told how the column is meant."""
         name, numbers = column.name, column.values
         if column.texts is not None:
-            is_gap = np.array([text.casefold() in gaps for text in column.texts])
+            is_gap = column.gaps_among_texts(gaps)
             is_number = np.array(list(map(looks_like_number, column.texts)))
             if is_category or not (is_number | is_gap).all():
                 if not is_category and _ID_NAME.fullmatch(name) and not is_kept:
@@ -65,7 +65,7 @@ class Features:
         if (is_infinite := np.isinf(numbers)).any():
             line = int(column.lines[is_infinite.argmax()])
             raise column.table.error(line, f"the number in column {name!r} is infinite")
-        is_id = (_ID_NAME.fullmatch(name) and _are_whole(numbers)) or _counts_rows(numbers)
+        is_id = _are_whole(numbers) and (_ID_NAME.fullmatch(name) or _counts_rows(name, numbers))
         if is_id and not is_kept:
             return self._leave_out_id(name)
         return self.add_numbers(name, numbers)
@@ -110,17 +110,18 @@ def _are_whole(numbers: Any) -> bool:
     return bool(np.array_equal(numbers, np.rint(numbers), equal_nan=True))
 
 
-def _counts_rows(numbers: Any) -> bool:
-    """Whole numbers that never repeat, and either run in order or lie too close for chance.
+def _counts_rows(name: str, numbers: Any) -> bool:
+    """Whether whole numbers hardly repeat, and either run in order or lie too close for chance.
 
     n measurements spread over a range r have about n²/2r equal pairs.
     """
-    rows = len(numbers)
-    if rows < _ROWS_TO_TELL_AN_ID or not _are_whole(numbers) or len(np.unique(numbers)) < rows:
+    numbers = numbers[~np.isnan(numbers)].astype(np.float64)
+    rows, repeats = len(numbers), len(numbers) - len(np.unique(numbers))
+    if rows < _ROWS_TO_TELL_AN_ID or repeats > rows / (2 if name.endswith("id") else 10):
         return False
-    steps = np.diff(numbers.astype(np.float64))
-    span = float(numbers.max()) - float(numbers.min())
-    return bool((steps > 0).all() or (steps < 0).all() or rows**2 / (2 * span) > 10)
+    steps, by_chance = np.diff(numbers), rows**2 / (2 * np.ptp(numbers))
+    is_sorted = (steps >= 0).all() or (steps <= 0).all()
+    return bool(name.endswith("id") or is_sorted or by_chance > 10 + 4 * repeats)
 
 
 def _check_categories(column: Column, is_number: Any, is_gap: Any) -> None:

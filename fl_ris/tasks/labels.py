@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fl_ris.tables import is_number, looks_like_number
+from fl_ris.system.tables import is_number, looks_like_number
 from fl_ris.tasks.columns import Column
+from fl_ris.tasks.features import listed
 
 _FEW_VALUES = 20  # up to so many numbers are classes
 _LEAST_IN_A_NUMBERED_CLASS = 5
@@ -18,6 +19,14 @@ class Labels:
     classes: Any  # for each row, a value that sorts as its class does
     numbers: Any = None  # for each row, where all the labels are numbers
     notes: tuple[str, ...] = ()
+    spellings: Any = None  # for each row, its label as the file has it
+
+    def summary(self) -> str:
+        """The classes, so that a stray one shows."""
+        _, first, counts = np.unique(self.classes, return_index=True, return_counts=True)
+        names = (self.classes if self.spellings is None else self.spellings)[first]
+        each = [f"{name} ({count:,})" for name, count in zip(names, counts, strict=True)]
+        return f"the {len(each):,} classes and their rows: {listed(each)}"
 
     def are_classes(self, predict: str | None) -> bool:
         """Raises ValueError where that is ambiguous, or neither way can work."""
@@ -41,6 +50,13 @@ class Labels:
             raise ValueError("predict=number needs labels that are numbers")
         if len(counts) > rows / 2:
             raise ValueError(f"{found}, too many for classes; is it the right column?")
+        for end, row in ((0, "first"), (-1, "last")) if predict is None else ():
+            is_alone = np.count_nonzero(self.classes == self.classes[end]) == 1
+            if is_alone and np.sort(counts)[1] >= _FEW_VALUES:
+                raise ValueError(
+                    f"the {row} row is the only one of its class, as a header or a total would be; "
+                    "remove it, or say predict=classes"
+                )
         return True
 
 
@@ -63,7 +79,7 @@ def labels_of_column(
     assert column.texts is not None
     texts = column.texts
     is_numeral = np.array(list(map(looks_like_number, texts)))
-    is_gap = np.array([text.casefold() in gaps for text in texts])
+    is_gap = column.gaps_among_texts(gaps)
     is_word = ~is_numeral & ~is_gap
     for index in np.flatnonzero(is_gap).tolist() if is_word.any() else ():
         if texts[index] and texts[index].casefold() not in stated_gaps:
@@ -80,14 +96,15 @@ def labels_of_column(
     numbers = None if is_word.any() else column.as_numbers(is_gap)[has_label]
     names = np.array([_class_name(text, keeps_case=case == "keep") for text in texts])
     classes = np.unique(names, return_inverse=True)[1][column.values[has_label]]
-    return Labels(classes, numbers, tuple(notes)), has_label
+    spellings = np.array(texts, object)[column.values[has_label]]
+    return Labels(classes, numbers, tuple(notes), spellings), has_label
 
 
 def _class_name(text: str, keeps_case: bool) -> str:
     """`1` and `1.0` are one class. Numbers that are not negative sort by value."""
     number = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
     if is_number(number):
-        return f"{float(number):030.6f}"
+        return f"{float(number):030.6f} {float(number)!r}"
     return text if keeps_case else text.casefold()
 
 

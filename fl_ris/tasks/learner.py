@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from fl_ris import plugins
 from fl_ris.arrays import Real
 from fl_ris.errors import InputError
-from fl_ris.layout import Layout, ModelState
-from fl_ris.settings import Settings
+from fl_ris.settings import Settings, plugins
+from fl_ris.settings.names import short_name
 from fl_ris.tasks.base import Task
 from fl_ris.tasks.examples import Examples
+from fl_ris.tasks.layout import Layout, ModelState
 from fl_ris.tasks.models import initial_model
 
 
@@ -20,7 +20,7 @@ class Learner:
     """The model at its starting weights. The server and every node build the same one."""
 
     def __init__(self, settings: Settings) -> None:
-        self.label = f"the task {plugins.short_name(settings.task)}"
+        self.label = f"the task {short_name(settings.task)}"
         self.task: Task = plugins.build("task", settings.task, Task)
         if settings.accelerator == "cuda" and not torch.cuda.is_available():
             raise InputError("accelerator = 'cuda', but torch finds no CUDA device")
@@ -69,7 +69,7 @@ def training_flags() -> Iterator[None]:
     before = cudnn.allow_tf32, cudnn.deterministic, cudnn.benchmark
     cudnn.allow_tf32, cudnn.deterministic, cudnn.benchmark = False, True, False
     try:
-        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             yield
     finally:
         cudnn.allow_tf32, cudnn.deterministic, cudnn.benchmark = before

@@ -1,6 +1,7 @@
 """Finding an acoustic source from the energy at many sensors: the GBMA paper's second task."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -8,22 +9,25 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fl_ris.randomness import stream
-from fl_ris.settings import Settings
-from fl_ris.tasks.base import Task, per_example
+from fl_ris.settings import Settings, task_defaults
+from fl_ris.settings.task_defaults import Values
+from fl_ris.tasks.base import OneRowEach, per_example
 from fl_ris.tasks.examples import Examples, Federation, Shards
 
 _SIDE_M = 100.0
 _SOURCE_M = (60.0, 60.0)
 
 
-class Localization(Task):
+class Localization(OneRowEach):
     """f_n(θ) = (x_n - A/‖θ - r_n‖²)², which is not convex. Each device is one sensor."""
 
-    strength: float = Field(1000.0, gt=0)  # A
-    measurement_std: float = Field(0.3, ge=0)
-    keep_out_m: float = Field(15.0, gt=0, le=50)  # no sensor is nearer to the source
-    start_x_m: float = 55.0
-    start_y_m: float = 55.0
+    defaults: ClassVar[Values] = task_defaults.LOCALIZATION
+
+    strength: float = Field(1000.0, gt=0, description="A, the energy of the source at 1 m.")
+    measurement_std: float = Field(0.3, ge=0, description="Of the noise in a sensor's reading.")
+    keep_out_m: float = Field(15.0, gt=0, le=50, description="No sensor is nearer to the source.")
+    start_x_m: float = Field(55.0, description="The first guess of the source's x.")
+    start_y_m: float = Field(55.0, description="The first guess of the source's y.")
 
     def model(self) -> nn.Module:
         """Maps a sensor's position r to θ - r. The bias is θ, and the weight is fixed."""

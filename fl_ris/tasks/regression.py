@@ -1,19 +1,21 @@
 """Ridge regression with one row on each device: (27) of the GBMA paper."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 from torch import Tensor, nn
 
 from fl_ris.errors import InputError
-from fl_ris.machine import require_memory
 from fl_ris.randomness import stream
-from fl_ris.settings import Settings
-from fl_ris.tables import Table
-from fl_ris.tasks.base import Task, loaded_data, per_example, standardised
+from fl_ris.settings import Settings, task_defaults
+from fl_ris.settings.task_defaults import Values
+from fl_ris.system.machine import require_memory
+from fl_ris.system.tables import Table
+from fl_ris.tasks.base import OneRowEach, loaded_data, per_example, standardised
 from fl_ris.tasks.downloads import locate
 from fl_ris.tasks.examples import Examples, Federation, Shards
 from fl_ris.theory import gbma
@@ -24,10 +26,12 @@ _SONGS_URL = (
 )
 
 
-class Ridge(Task):
+class Ridge(OneRowEach):
     """f_n(θ) = (x_nᵀθ - y_n)²/2 + λ‖θ‖²/2, from θ = 0. The score is the gap F(θ) - F*."""
 
-    regularisation: float = Field(default=0.5, ge=0)
+    defaults: ClassVar[Values] = task_defaults.RIDGE
+
+    regularisation: float = Field(default=0.5, ge=0, description="λ.")
 
     @property
     def dimension(self) -> int:
@@ -63,7 +67,7 @@ def _problem(rows: Examples, regularisation: float) -> gbma.Problem:
 class SyntheticRidge(Ridge):
     """x and the true θ are standard normal, and y = xᵀθ plus unit noise."""
 
-    features: int = Field(90, ge=1, le=10_000)
+    features: int = Field(90, ge=1, le=10_000, description="The length of x.")
 
     @property
     def dimension(self) -> int:
@@ -83,6 +87,9 @@ class Songs(Ridge):
 
     Features are standardised and years centred over the whole file; the seed picks the songs.
     """
+
+    defaults: ClassVar[Values] = task_defaults.SONGS
+    defaults_by_scheme: ClassVar[Mapping[str, Values]] = task_defaults.SONGS_BY_SCHEME
 
     def data(self, data_dir: Path | None) -> tuple[Any, Any]:
         def download(root: str) -> None:

@@ -4,37 +4,37 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from fl_ris.arrays import Real, row_norms
-from fl_ris.layout import ModelState
 from fl_ris.settings import Settings
 from fl_ris.tasks.base import Task
 from fl_ris.tasks.examples import Examples, Shards
 from fl_ris.tasks.generators import seeded
+from fl_ris.tasks.layout import ModelState
 from fl_ris.tasks.learner import Learner
 
 _REPEAT_TOLERANCE = 1e-4  # some GPU kernels add in an order that varies
 
 
-def rehearse(
-    learner: Learner, train: Examples, shards: Shards, settings: Settings, first_device: int = 0
-) -> None:
-    """Raises ValueError with the cause, or what the task raises. The learner is spent."""
-    start, batch_sizes = learner.state(), np.minimum(shards.sizes, settings.batch_size)
+def rehearse(settings: Settings, train: Examples, shards: Shards, first_device: int = 0) -> None:
+    """Raises ValueError with the cause, or what the task raises."""
+    fresh, used = Learner(settings), Learner(settings)
+    start, batch_sizes = fresh.state(), np.minimum(shards.sizes, settings.batch_size)
+    largest, smallest = int(batch_sizes.argmax()), int(batch_sizes.argmin())
 
-    def step(device: int) -> Real:
+    def step(learner: Learner, device: int = largest) -> Real:
         with seeded(settings.seed, "rehearsal"):
             batch = train.take(shards[device][: batch_sizes[device]])
             _, gradient, after = learner.gradient(start, batch)
         return gradient + (after.weights - start.weights)
 
-    largest, smallest = int(batch_sizes.argmax()), int(batch_sizes.argmin())
-    _check_loss(learner, start, train, int(batch_sizes[largest]))
-    _check_that_it_repeats(learner.model, lambda: step(largest))
+    _check_loss(used, start, train, int(batch_sizes[largest]))
+    _check_that_it_forgets(step, fresh, used)
     try:
-        step(smallest)
+        step(used, smallest)
     except Exception as error:
         raise ValueError(
             f"device {first_device + smallest} holds only {batch_sizes[smallest]} of the examples, "
@@ -74,6 +74,8 @@ def _check_classes(outputs: Any, train: Examples) -> None:
             "the default loss needs one tensor with an output for each class; for two classes give "
             "the model two outputs, or give the task a method loss(outputs, targets)"
         )
+    if train.targets.shape[1:] == outputs.shape[1:] and not train.targets.is_floating_point():
+        raise ValueError("the targets are whole numbers for each class; give targets.argmax(1)")
     if train.has_labels and (highest := int(train.targets.max())) >= outputs.shape[1]:
         raise ValueError(
             f"the labels go up to {highest}, but the model has {outputs.shape[1]} outputs; "
@@ -97,26 +99,33 @@ class _LossWatch(TorchFunctionMode):
             raise ValueError(
                 "cross_entropy of a single output is always 0; use binary_cross_entropy_with_logits"
             )
-        is_column_and_row = {tuple(t.shape) for t in tensors} >= {(n, 1), (n,)}
-        is_output_and_target = {t.requires_grad for t in tensors} == {True, False}
-        if n == 1 or not (is_column_and_row and is_output_and_target):
+        if n == 1 or len(tensors) < 2 or not _pairs_examples(tensors[0], tensors[1], n):
             return function(*args, **(kwargs or {}))
         result = None if name.endswith("_loss") else function(*args, **(kwargs or {}))
-        if result is None or getattr(result, "shape", None) == (n, n):
+        if result is None or tuple(getattr(result, "shape", ())).count(n) > 1:
             raise ValueError(
-                f"the loss joins the shapes [{n}, 1] and [{n}], which compares each output with "
-                "every target; give outputs and targets the same shape"
+                f"the loss joins the shapes {list(tensors[0].shape)} and {list(tensors[1].shape)}, "
+                "which compares each output with every target; give them the same shape"
             )
         return result
 
 
-def _check_that_it_repeats(model: nn.Module, step: Callable[[], Real]) -> None:
+def _pairs_examples(a: Tensor, b: Tensor, examples: int) -> bool:
+    """Whether broadcasting an output and a target would set their axes of examples crosswise."""
+    longer, shorter = (a, b) if a.ndim > b.ndim else (b, a)
+    if a.requires_grad == b.requires_grad or not longer.ndim > shorter.ndim > 0:
+        return False
+    return len(a) == len(b) == examples and longer.shape[-shorter.ndim] == 1
+
+
+def _check_that_it_forgets(step: Callable[[Learner], Real], fresh: Learner, used: Learner) -> None:
     """A device gets only the state_dict and a seed. Any other memory would make the result depend
     on which devices share a process, and be lost in `resume`."""
-    first, remembered = step(), dict(_unsaved_values(model))
-    second = step()
-    for name, value in _unsaved_values(model):
-        if name in remembered and not np.array_equal(value, remembered[name], equal_nan=True):
+    first, remembered = step(fresh), dict(_unsaved_values(fresh.model))
+    second = step(used)
+    step(fresh)
+    for name, value in _unsaved_values(fresh.model):
+        if name in remembered and value != remembered[name]:
             raise ValueError(
                 f"the model's {name} changes with every step, but is not in its state_dict, so it "
                 "would differ between engines and after resume; keep it with register_buffer"
@@ -134,6 +143,11 @@ def _unsaved_values(model: nn.Module) -> Iterator[tuple[str, Any]]:
         unsaved = {key: layer._buffers[key] for key in layer._non_persistent_buffers_set}
         for key, value in (vars(layer) | unsaved).items():
             if isinstance(value, Tensor) and not value.is_sparse:
-                yield f"{prefix}.{key}".lstrip("."), value.numpy(force=True).copy()
+                yield f"{prefix}.{key}".lstrip("."), _as_bytes(value)
             elif isinstance(value, int | float):
-                yield f"{prefix}.{key}".lstrip("."), value
+                yield f"{prefix}.{key}".lstrip("."), repr(value)
+
+
+def _as_bytes(tensor: Tensor) -> bytes:
+    flat = tensor.detach().resolve_conj().flatten().contiguous()
+    return flat.view(torch.uint8).numpy(force=True).tobytes()

@@ -3,18 +3,20 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from fl_ris.commands import data_cache
 from fl_ris.errors import InputError, suggestion
 from fl_ris.randomness import stream
-from fl_ris.settings import Settings
-from fl_ris.tables import Table, column_name, is_number
+from fl_ris.settings import Settings, task_defaults
+from fl_ris.settings.task_defaults import Values
+from fl_ris.system.commands import data_cache
+from fl_ris.system.machine import return_freed_memory
+from fl_ris.system.tables import Table, column_name, is_number
 from fl_ris.tasks import array_files
 from fl_ris.tasks.base import Task, per_example, standardised
 from fl_ris.tasks.columns import GAPS, read_columns
@@ -29,17 +31,19 @@ class TableTask(Task):
     Options that name several columns or texts have spaces between them.
     """
 
+    defaults: ClassVar[Values] = task_defaults.DATA_FILE
+
     path: Path
-    label: str = "label"  # the column to predict
-    header: bool | None = None  # without one, the columns are named 1, 2, ...
-    predict: Literal["classes", "number"] | None = None
-    case: Literal["merge", "keep"] | None = None  # of labels such as A and a
-    ignore: str = ""  # columns to leave out
-    keep: str = ""  # columns to use though they number the rows; * for all
-    categories: str = ""  # columns whose values are names, whatever they look like
-    missing: str = ""  # texts that mark a gap, beside the usual ones
-    hidden: int = Field(30, ge=1, le=100_000)
-    test_share: float = Field(0.2, gt=0, lt=1)  # held out, unless there are x_test and y_test
+    label: str = Field("label", description="The column to predict.")
+    header: bool | None = Field(None, description="With false, the columns are named 1, 2, ...")
+    predict: Literal["classes", "number"] | None = Field(None, description="What the labels are.")
+    case: Literal["merge", "keep"] | None = Field(None, description="Of labels such as A and a.")
+    ignore: str = Field("", description="Columns to leave out.")
+    keep: str = Field("", description="Columns to use though they look like ids; * for all.")
+    categories: str = Field("", description="Columns of categories, whatever they look like.")
+    missing: str = Field("", description="Texts that mark a gap, beside the usual ones.")
+    hidden: int = Field(30, ge=1, le=100_000, description="Units of the hidden layer.")
+    test_share: float = Field(0.2, gt=0, lt=1, description="Held out, unless there is an x_test.")
 
     def model(self) -> nn.Module:
         data = _prepared(self)
@@ -97,6 +101,7 @@ def hand_over(task: TableTask, file: Path) -> None:
     torch.save(vars(data) | {"train": vars(data.train), "test": vars(data.test)}, file)
     mapped = _mapped(file)
     data.train.inputs.data, data.test.inputs.data = mapped.train.inputs, mapped.test.inputs
+    return_freed_memory()
 
 
 def take_over(task: TableTask, file: Path) -> None:
@@ -114,7 +119,7 @@ def _prepared(task: TableTask) -> _Data:
         return _handed_over[task]
     try:
         is_arrays = task.path.suffix.lower() in array_files.SUFFIXES
-        file = _read_arrays(task.path) if is_arrays else _read_table(task)
+        file = _read_arrays(task) if is_arrays else _read_table(task)
         are_classes = file.labels.are_classes(task.predict)
     except ValueError as error:
         raise InputError(f"{task.path}: {error}") from None
@@ -133,8 +138,7 @@ def _prepared(task: TableTask) -> _Data:
     if are_classes:
         names, targets = np.unique(file.labels.classes[rows], return_inverse=True)
         outputs, label_std = len(names), math.nan
-        if outputs > 20:
-            notes.append(f"the labels are read as {outputs:,} classes (see predict=number)")
+        notes.append(file.labels.summary())
     else:
         numbers = file.labels.numbers[rows].astype(np.float64)
         targets = standardised(numbers, like=numbers[:count])
@@ -144,12 +148,18 @@ def _prepared(task: TableTask) -> _Data:
     return _Data(train, test, outputs, label_std, tuple(notes))
 
 
-def _read_arrays(path: Path) -> _File:
-    arrays, features = array_files.read_data(path), Features()
+def _read_arrays(task: TableTask) -> _File:
+    for name in ("label", "ignore", "categories", "missing"):
+        if getattr(task, name) != TableTask.model_fields[name].default:
+            raise ValueError(f"{name}= is an option of tables; in an array, NaN marks a gap")
+    arrays, features = array_files.read_data(task.path), Features()
     x, y, training_rows = arrays["x"], arrays["y"], None
     if "x_test" in arrays:
         training_rows = len(y)
-        x, y = np.concatenate([x, arrays["x_test"]]), np.concatenate([y, arrays["y_test"]])
+        x, y = (
+            np.concatenate([x, arrays["x_test"]]),
+            np.concatenate([y, arrays["y_test"].reshape(-1, *y.shape[1:])]),
+        )
     features.add_numbers("x", x)
     return _File(features, labels_of_array(y), np.arange(len(y)), training_rows)
 

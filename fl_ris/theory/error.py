@@ -12,6 +12,7 @@ class ErrorParts(NamedTuple):
 
     @property
     def total(self) -> float:
+        """computation + interference + noise."""
         return self.computation + self.interference + self.noise
 
     def over(self, power: float) -> "ErrorParts":

@@ -1,7 +1,7 @@
 """Theorems 1-4 of the RIS paper (arXiv 2501.16081).
 
-A device's *amplitude* is c_k = β_k √p_k and an interferer's is α_m = β_m √P_m. Scheme I has
-c_k = min α / G and Scheme II has c_k = α_k / G, with α_k = β_k √P_k. Arrays are [devices] or
+`amplitudes` are the devices' arrivals c_k = β_k √p_k, or the interferers' α_m = β_m √P_m. I has
+c_k = min α / G and II has c_k = α_k / G, with α_k = β_k √P_k. Arrays are [devices] or
 [interferers], and powers are in mW.
 """
 

@@ -1,0 +1,1 @@
+"""One round: draw channels, select, encode, design, superpose, decode."""

@@ -1,0 +1,146 @@
+"""Runs a chain of codecs: forwards on the devices, and backwards on the server."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fl_ris.aggregation.memory import Ledger
+from fl_ris.arrays import Real, read_only
+from fl_ris.codecs.base import Codec, CodecContext, Decoded, Encoded
+from fl_ris.codecs.clipping import Clipping
+from fl_ris.codecs.layer_power import LayerPower
+from fl_ris.codecs.still_layers import SkipStillLayers, ZeroStillLayers
+from fl_ris.radio.updates import Updates
+from fl_ris.settings import Setup, plugins
+from fl_ris.settings.names import chain, short_name
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One codec of a chain."""
+
+    codec: Codec
+    role: str  # names its state and its random stream
+    setting: str | None  # the one that put it there, and for which closed forms do not allow
+    label: str = "a built-in codec"
+    is_overheard: bool = True  # whether the interferers know what it makes of the updates
+
+
+@dataclass(frozen=True)
+class Transmission:
+    """The devices' side of a round, when the codecs have done."""
+
+    symbols: Updates
+    overheard: Updates  # what the interferers know
+    contexts: tuple[CodecContext, ...]  # of each stage, for the server
+    changed_by: tuple[str, ...]  # the settings whose codecs have changed the updates
+
+
+class Coder:
+    """The chain is: still layers, the codecs that the user names, layer power, clipping."""
+
+    def __init__(self, settings: Setup, reach: Real | None) -> None:
+        """`reach` is α_k of the devices over the air, and None on a digital uplink."""
+        self._settings = settings
+        names = [name for name in chain(settings.codec) if name != "none"]
+        self.named = [
+            Stage(
+                plugins.build("codec", name, Codec),
+                f"codec {position}",
+                "codec",
+                f"the codec {short_name(name)}",
+            )
+            for position, name in enumerate(names, 1)
+        ]
+        still = ZeroStillLayers() if self.named else SkipStillLayers()
+        self.stages = [Stage(still, "still layers", None), *self.named]
+        if reach is not None and settings.power_sharing == "layers":
+            self.stages.append(Stage(LayerPower(reach=reach), "layer power", "power_sharing"))
+        if reach is not None and settings.gradient_bound:
+            clipping = Clipping(bound=settings.gradient_bound)
+            self.stages.append(Stage(clipping, "clipping", "gradient_bound", is_overheard=False))
+
+    def reads(self) -> set[str]:
+        return {"codec"}.union(*(stage.codec.reads(self._settings) for stage in self.named))
+
+    def encode(self, updates: Updates, round: int, ledger: Ledger) -> Transmission:
+        overheard, contexts, changed_by = updates, [], []
+        for stage in self.stages:
+            on_devices = f"{stage.role} on devices"
+            context = CodecContext(
+                round=round,
+                dimension=updates.vectors.shape[1],
+                device_state=ledger.rows_of(on_devices, updates.devices),
+                state=ledger.state_of(stage.role),
+                side_information=None,
+                settings=self._settings,
+                purpose=stage.role,
+            )
+            if updates.vectors.flags.writeable:
+                updates = replace(updates, vectors=read_only(updates.vectors))
+            with plugins.blame(stage.label, stage.codec.encode):
+                encoded = stage.codec.encode(updates, context)
+                encoded = encoded if isinstance(encoded, Encoded) else Encoded(encoded)
+                symbols = _as_updates(encoded, updates)
+                devices = self._settings.devices
+                ledger.keep_rows(on_devices, encoded.device_state, updates.devices, devices)
+                ledger.record(encoded.metrics)
+            contexts.append(replace(context, side_information=encoded.side_information))
+            if stage.setting and (symbols is not updates or stage in self.named):
+                changed_by.append(stage.setting)
+            updates, overheard = symbols, symbols if stage.is_overheard else overheard
+        return Transmission(updates, overheard, tuple(contexts), tuple(dict.fromkeys(changed_by)))
+
+    def decode(self, received: Real, sent: Transmission, ledger: Ledger) -> Real:
+        for stage, context in zip(reversed(self.stages), reversed(sent.contexts), strict=True):
+            has_decode = type(stage.codec).decode is not Codec.decode
+            with plugins.blame(
+                stage.label, stage.codec.decode if has_decode else stage.codec.encode
+            ):
+                decoded = stage.codec.decode(received, context)
+                decoded = decoded if isinstance(decoded, Decoded) else Decoded(decoded)
+                if decoded.estimate is not received or len(received) != context.dimension:
+                    estimate = _real(decoded.estimate, "decode", received.dtype)
+                    if estimate.shape != (context.dimension,):
+                        raise ValueError(
+                            f"decode gave the shape {estimate.shape}; "
+                            f"expected [context.dimension] = ({context.dimension},)"
+                        )
+                    if stage in self.named and np.isfinite(received).all():  # else it has diverged
+                        _check_finite(estimate, "decode")
+                    received = estimate
+                ledger.keep(stage.role, decoded.state)
+                ledger.record(decoded.metrics)
+        return received
+
+
+def _as_updates(encoded: Encoded, updates: Updates) -> Updates:
+    if encoded.symbols is updates.vectors:
+        return updates
+    (devices, dimension), dtype = updates.vectors.shape, updates.vectors.dtype
+    symbols = _real(encoded.symbols, "encode", dtype)
+    if symbols.ndim != 2 or len(symbols) != devices or not symbols.size:
+        raise ValueError(
+            f"encode gave the shape {symbols.shape}; expected [devices, symbols] = ({devices}, ...)"
+        )
+    length = symbols.shape[1]
+    layers = encoded.layers or (updates.layers if length == dimension else (length,))
+    if sum(layers) != length:
+        raise ValueError(f"its layers hold {sum(layers)} symbols, but it gave {length}")
+    encoded_updates = replace(updates, vectors=read_only(symbols), layers=layers)
+    _check_finite(encoded_updates.norms, "encode")
+    return encoded_updates
+
+
+def _real(values: Any, method: str, dtype: np.dtype[Any]) -> Real:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        kind = array.dtype if isinstance(values, np.ndarray) else type(values).__name__
+        raise ValueError(f"{method} gave {kind}; expected an array of real numbers")
+    return array.astype(dtype, copy=False)
+
+
+def _check_finite(values: Real, method: str) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(f"{method} gave values that are not finite")

@@ -1,0 +1,131 @@
+"""The round, for training and for Monte Carlo alike.
+
+draw channels -> select -> (clients compute) -> encode -> design -> superpose -> decode
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fl_ris.aggregation.air import Air
+from fl_ris.aggregation.coding import Coder, Transmission
+from fl_ris.aggregation.digital import Digital, Exact
+from fl_ris.aggregation.memory import Ledger, RoundState
+from fl_ris.aggregation.selecting import Selector
+from fl_ris.aggregation.uplink import Reception, Uplink
+from fl_ris.arrays import Index, Metrics, Real, row_norms
+from fl_ris.radio.placement import Placement, place, reads_of_powers
+from fl_ris.radio.scene import Fading, Scene
+from fl_ris.radio.updates import Updates
+from fl_ris.randomness import Draws, FadingProcess
+from fl_ris.schemes.base import Scheme
+from fl_ris.schemes.digital import Rule
+from fl_ris.settings import Settings, Setup, plugins
+from fl_ris.settings.groups import Impairments
+
+
+@dataclass(frozen=True)
+class Invitation:
+    """A round that has begun, and waits for the updates of `devices`."""
+
+    devices: Index
+    draws: Draws
+    fading: Fading | None  # None where no part needs the channels
+    state: RoundState
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A round that has ended."""
+
+    estimate: Real  # ĝ, [D]
+    updates: Updates  # as they were before any codec
+    sent: Transmission
+    reception: Reception
+    state: RoundState  # for the next round
+    added_metrics: Metrics  # by the parts
+
+    def metrics(self) -> dict[str, float]:
+        """The round's own columns of metrics.csv. The error is against the uncoded mean."""
+        updates, reception = self.updates, self.reception
+        power = updates.mean_norm**2 or math.nan
+        return {
+            "nmse": float(row_norms(self.estimate - updates.mean)) ** 2 / power,
+            "nmse_theory": float(reception.theory.total) / power if reception.theory else math.nan,
+            "update_norm": updates.mean_norm,
+            "devices": len(updates.devices),
+            "channel_uses": reception.channel_uses,
+            "energy_mj": reception.energy_mj,
+            "clipped_share": self.added_metrics.get("clipped_share", 0.0),
+            "symbols": self.sent.symbols.vectors.shape[1],
+            "senders": len(reception.senders),
+        }
+
+
+class Aggregator:
+    """The parts of a round, joined. It keeps no state: each round is given one, and gives one."""
+
+    def __init__(self, settings: Setup, placement: Placement | None = None) -> None:
+        self.settings = settings = settings.setup() if isinstance(settings, Settings) else settings
+        self.placement = placement = placement or place(settings)
+        self.selector = Selector(settings)
+        self.scene: Scene | None = None
+        self.uplink: Uplink
+        scheme, reach = plugins.build("scheme", settings.scheme, Scheme, Rule), None
+        if isinstance(scheme, Scheme):
+            self.scene = Scene(settings.channel or scheme.channel, settings, placement)
+            self.uplink = Air(scheme, self.scene)
+            reach = self.scene.path_amplitudes * np.sqrt(placement.devices.power_mw)
+        else:
+            assert isinstance(scheme, Rule)
+            is_digital = scheme.uses_radio
+            self.uplink = Digital(scheme, settings, placement) if is_digital else Exact(settings)
+            if self.selector.selection.sees_channels:
+                self.scene = Scene(settings.channel or "ris", settings, placement)
+        self.coder = Coder(settings, reach)
+        self._process = None
+        if settings.round_correlation:
+            self._process = FadingProcess(settings.seed, settings.round_correlation)
+        if isinstance(self.uplink, Air):
+            self.uplink.departures = self._departures(self.uplink)
+
+    def begin(self, draws: Draws, state: RoundState) -> Invitation:
+        """The round until the clients compute."""
+        ledger = Ledger(dict(state))
+        fading = self.scene.draw(draws) if self.scene else None
+        devices = self.selector.select(draws.round, self.scene, fading, ledger)
+        return Invitation(devices, draws, fading, ledger.state, ledger.metrics)
+
+    def finish(self, invitation: Invitation, updates: Updates) -> Outcome:
+        """The rest of it, with the updates of those who were invited and have answered."""
+        ledger, draws = Ledger(dict(invitation.state), dict(invitation.metrics)), invitation.draws
+        sent = self.coder.encode(updates, draws.round, ledger)
+        reception = self.uplink.send(sent, invitation.fading, draws, ledger)  # design, superpose
+        estimate = self.coder.decode(reception.vector, sent, ledger)
+        return Outcome(estimate, updates, sent, reception, ledger.state, ledger.metrics)
+
+    def draws(self, round: int) -> Draws:
+        """The randomness of a round of training, whose fading may follow that of the one before."""
+        return Draws(self.settings.seed, round, process=self._process)
+
+    def reads(self) -> set[str]:
+        """The settings on which a round depends, as its parts declare them."""
+        names = self.selector.reads() | self.coder.reads() | self.uplink.reads()
+        if self.scene and self.selector.selection.sees_channels:
+            names |= self.scene.reads() | reads_of_powers(self.settings, has_interferers=False)
+            names |= {"channel", "estimation_error"}
+        return names
+
+    def _departures(self, air: Air) -> list[str]:
+        """The settings that take the run outside the papers' models."""
+        settings, read = self.settings, self.reads()
+        if not air.scheme.is_built_in and "design" in vars(type(air.scheme)):
+            read.add("device_phase_error_rad")  # its devices may cancel their phase
+        fields = Impairments.model_fields
+        departs = {n: n in read and getattr(settings, n) != fields[n].default for n in fields}
+        departs["channel"] = not air.has_own_channel
+        departs["attack"] = air.attack.cancels_phase and air.interferers > 0
+        departs["selection"] = self.selector.selection.sees_channels
+        return [name for name in departs if departs[name]]

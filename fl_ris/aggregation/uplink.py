@@ -1,0 +1,54 @@
+"""What the two ways from the devices to the server have in common: the air, and digital links."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from fl_ris.aggregation.coding import Transmission
+from fl_ris.aggregation.memory import Ledger
+from fl_ris.arrays import Index, Real
+from fl_ris.radio.attacks import Attack, Target, unit_signals
+from fl_ris.radio.scene import Fading
+from fl_ris.radio.superposition import Received
+from fl_ris.randomness import Draws
+from fl_ris.settings import Setup, plugins
+from fl_ris.settings.names import short_name
+from fl_ris.theory.error import ErrorParts
+
+
+@dataclass(frozen=True)
+class Reception:
+    """What reaches the server in one round, and at what cost."""
+
+    vector: Real  # stands for the weighted mean of the symbols, [symbols]
+    senders: Index  # the devices that radiated anything
+    channel_uses: int
+    energy_mj: float  # of all the devices
+    # Only over the air:
+    terms: Received | None = None  # whose sum is `vector`
+    budget_used: Real | None = None  # p_k ‖x_k‖² / P_k, [devices]
+    theory: ErrorParts | None = None  # where a closed form applies
+
+
+class Uplink(ABC):
+    def __init__(self, settings: Setup, interferers: int) -> None:
+        self.settings, self.interferers = settings, interferers
+        self.label = f"the scheme {short_name(settings.scheme)}"
+        self.attack: Attack = plugins.build("attack", settings.attack, Attack)
+
+    @abstractmethod
+    def send(
+        self, sent: Transmission, fading: Fading | None, draws: Draws, ledger: Ledger
+    ) -> Reception: ...
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The radio side of the run, in a line."""
+
+    def reads(self) -> set[str]:
+        """The settings of the attack."""
+        return {"attack"} | self.attack.reads(self.settings) if self.interferers else set()
+
+    def attack_signals(self, sent: Transmission, draws: Draws) -> Real:
+        """s_m, of unit norm: [interferers, symbols], or one row that all send."""
+        target = Target(sent.overheard, self.interferers, draws.stream("attack"), self.settings)
+        return unit_signals(self.attack, target)

@@ -1,1 +1,0 @@
-"""Where the senders stand, and how their signals reach the server."""

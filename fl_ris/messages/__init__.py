@@ -1,0 +1,1 @@
+"""What passes between the Strategy and its nodes."""

@@ -1,0 +1,1 @@
+"""The physics: where senders stand, their channels, and the sum that the server receives."""

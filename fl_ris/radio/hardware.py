@@ -1,0 +1,48 @@
+"""What imperfect hardware makes of the phases that a scheme asks for."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fl_ris.arrays import Complex
+from fl_ris.randomness import Draws
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A passive RIS, whose phases may be quantised and noisy."""
+
+    phase_bits: int | None
+    phase_noise_rad: float
+
+    def coherence(self, order: int) -> float:
+        """E cos(n e) of the phase error e, for n = `order`.
+
+        An error uniform in ±a gives sin(na)/(na), and b bits give a = π/2^b.
+        """
+        spans = [self.phase_noise_rad, math.pi / 2**self.phase_bits if self.phase_bits else 0]
+        return math.prod(math.sin(order * a) / (order * a) for a in spans if a)
+
+    def realised(self, steering: Complex, draws: Draws) -> Complex:
+        """exp(jθ) as the elements set it, [trials, elements]."""
+        if not np.abs(np.abs(steering) - 1).max() < 1e-4:
+            raise ValueError("a passive surface needs steering of unit modulus")
+        if not (self.phase_bits or self.phase_noise_rad):
+            return steering
+        phases = np.angle(steering)
+        if self.phase_bits:
+            step = 2 * np.pi / 2**self.phase_bits
+            phases = step * np.round(phases / step)
+        if span := self.phase_noise_rad:
+            phases += draws.stream("phase noise").uniform(-span, span, phases.shape)
+        turned: Complex = np.cos(phases) + 1j * np.sin(phases)
+        return turned
+
+
+def with_phase_cancelled(channels: Complex, error_rad: float, draws: Draws) -> Complex:
+    """|h| exp(je): what is left when each sender cancels its phase, to within ± `error_rad`."""
+    if not error_rad:
+        return np.abs(channels)
+    error = draws.stream("device phase error").uniform(-error_rad, error_rad, channels.shape)
+    return np.abs(channels) * np.exp(1j * error)

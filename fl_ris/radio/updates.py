@@ -1,0 +1,46 @@
+"""What the devices send in one round."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fl_ris.arrays import Index, Real, row_norms
+
+
+@dataclass(frozen=True)
+class Updates:
+    """The devices' vectors: their updates, or the symbols that a codec has made of them."""
+
+    vectors: Real  # g_k, [devices, D]
+    devices: Index  # who sends, in increasing order
+    weights: Real  # ω_k, which sum to one
+    layers: tuple[int, ...]  # the lengths of the model's layers, which sum to D
+
+    @classmethod
+    def of(cls, vectors: Real) -> "Updates":
+        """All devices, equally weighted, in one layer."""
+        count, dimension = vectors.shape
+        return cls(vectors, np.arange(count), np.full(count, 1 / count), (dimension,))
+
+    def of_only(self, rows: Index) -> "Updates":
+        """Some rows, given in increasing order, with weights that sum to one again."""
+        if len(rows) == len(self.devices):
+            return self
+        weights = self.weights[rows] / self.weights[rows].sum()
+        return Updates(self.vectors[rows], self.devices[rows], weights, self.layers)
+
+    @cached_property
+    def norms(self) -> Real:
+        """‖g_k‖, [devices]."""
+        return row_norms(self.vectors)
+
+    @cached_property
+    def mean(self) -> Real:
+        """g = Σ ω_k g_k, what the server wants."""
+        return self.weights.astype(self.vectors.dtype) @ self.vectors
+
+    @cached_property
+    def mean_norm(self) -> float:
+        """‖g‖."""
+        return float(row_norms(self.mean))

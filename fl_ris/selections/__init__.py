@@ -1,0 +1,1 @@
+"""Selections choose the devices that compute and send in a round."""

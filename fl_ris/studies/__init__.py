@@ -1,0 +1,1 @@
+"""The commands: train, resume, mse, sweep, report and reproduce."""
