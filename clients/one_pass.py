@@ -22,6 +22,8 @@ from .batches import Batches
 from .tracing import tapped
 
 _FLOATS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}  # of all layers' outputs; the CPU's was tuned
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
+_LEAST_PRODUCTS_FOR_ONEDNN = 4_000_000
 
 
 class OnePass:
@@ -70,15 +72,18 @@ class OnePass:
             raise ValueError("the proof was for inputs of another shape")
         return inputs
 
-    def _device_losses(self, outputs: Tensor, targets: Tensor, counts: Index) -> Tensor:
-        """The mean loss of each device's own examples, without the padding."""
+    def _losses(self, outputs: Tensor, targets: Tensor, counts: Index) -> tuple[Tensor, Real]:
+        """Losses, and their shares, [devices, losses of a device], in each device's mean loss."""
         loss, width = self._learner.task.loss, len(outputs) // len(counts)
         if is_per_example(loss):
-            losses = loss(outputs, targets).reshape(len(counts), width, -1).mean(dim=2)
-            shares = ((np.arange(width) < counts[:, None]) / counts[:, None]).astype(np.float32)
-            return (losses * torch.from_numpy(shares).to(losses.device)).sum(dim=1)
+            losses = loss(outputs, targets)
+            shares = (np.arange(width) < counts[:, None]) / counts[:, None]  # none for padding
+            return losses.flatten(1).mean(dim=1) if losses.ndim > 1 else losses, shares.astype(
+                np.float32
+            )
         batches = zip(outputs.contiguous().split(width), targets.split(width), counts, strict=True)
-        return torch.stack([loss(o[:count], t[:count]).mean() for o, t, count in batches])
+        losses = torch.stack([loss(o[:count], t[:count]).mean() for o, t, count in batches])
+        return losses, np.ones((len(counts), 1), np.float32)
 
     def _chunk(self, batches: Batches, vectors: Real, device_losses: Real) -> None:
         batch = self._train.take(batches.rows)
@@ -93,10 +98,11 @@ class OnePass:
             return outputs
 
         outputs = self._forward(self._prepared(batch.inputs, batches.counts), tap)
-        losses = self._device_losses(outputs, batch.targets, batches.counts)
+        losses, shares = self._losses(outputs, batch.targets, batches.counts)
+        seeds = torch.from_numpy(shares).to(losses.device).view_as(losses)
         taped = [outputs for _, _, outputs in tape]
-        deltas = torch.autograd.grad(losses.sum(), taped, materialize_grads=True)
-        device_losses[:] = losses.numpy(force=True)
+        deltas = torch.autograd.grad(losses, taped, seeds, materialize_grads=True)
+        device_losses[:] = np.vecdot(losses.numpy(force=True).reshape(shares.shape), shares)
 
         target = torch.from_numpy(vectors)
         out = target if losses.is_cpu else torch.empty_like(target, device=losses.device)
@@ -136,6 +142,12 @@ def _padded(inputs: Tensor, width: int) -> Tensor:
 
 def _apply(layer: nn.Module, inputs: Tensor) -> Tensor:
     if isinstance(layer, nn.Linear) and inputs.ndim == 2 and layer.bias is not None:
+        is_large = inputs.numel() * layer.out_features >= _LEAST_PRODUCTS_FOR_ONEDNN
+        if is_large and inputs.is_cpu and _HAS_ONEDNN and not inputs.requires_grad:
+            # On AMD cores it takes half of MKL's time. A first layer needs no backward pass.
+            return torch.ops.mkldnn._linear_pointwise(
+                inputs, layer.weight, layer.bias, "none", [], ""
+            )
         # With many examples and few outputs, BLAS takes a third less time over W xᵀ than x Wᵀ.
         return torch.addmm(layer.bias[:, None], layer.weight, inputs.T).T
     outputs: Tensor = layer(inputs)

@@ -30,10 +30,10 @@ class Trainer:
         learner = Learner(settings)
         self.layout = learner.layout
         self._settings, self._label = settings, learner.label
-        self._weight_decay = learner.task.weight_decay
+        self._weight_decay, self._is_built_in = learner.task.weight_decay, learner.task.is_built_in
         self._threads = settings.threads or default_threads()
         self._busy = threading.Lock()  # a call that timed out may still be running
-        with plugins.blame(self._label), training_flags():
+        with plugins.blame(self._label), training_flags(settings.accelerator):
             if own:
                 arrays, self._first = read_data(own[0]), own[1].start
                 train = examples_for(learner.task, (arrays["x"], arrays["y"]))
@@ -49,7 +49,10 @@ class Trainer:
             self._loop = DeviceLoop(settings, train)
         self.draws = train.random_source is not None  # whether the task has drawn random numbers
         self.one_pass: OnePass | None = None
-        with suppress(Exception):  # it runs the user's code, which may raise anything
+        with (
+            suppress(Exception),
+            training_flags(settings.accelerator),
+        ):  # it runs the user's code, which may raise anything
             self.one_pass = OnePass(settings, train, self._threads)
 
     def examples(self, devices: range) -> Index:
@@ -60,7 +63,12 @@ class Trainer:
         vectors = np.empty((len(devices), self.layout.dimension), np.float32)
         reply = Reply(devices, vectors, np.empty(len(devices), np.float32), buffers={})
         # An overflow is for the server to report, as a divergence.
-        with self._busy, plugins.blame(self._label), training_flags(), np.errstate(all="ignore"):
+        with (
+            self._busy,
+            plugins.blame(self._label),
+            training_flags(self._settings.accelerator),
+            np.errstate(all="ignore"),
+        ):
             if not self.draws:
                 self.draws = not self._fill_unseeded(reply, state, batches, lr)
             if self.draws:
@@ -72,8 +80,11 @@ class Trainer:
         return reply
 
     def _fill_unseeded(self, reply: Reply, state: ModelState, batches: Batches, lr: float) -> bool:
-        """The fast ways. Their result is void, and this gives False, if anything was drawn."""
-        before = Generators.now()
+        """The fast ways. Their result is void, and this gives False, if anything was drawn.
+
+        In one pass only `prepare` and `loss` could draw, and ours do not.
+        """
+        before = None if self.one_pass and self._is_built_in else Generators.now()
         if self.one_pass:
             try:
                 self.one_pass.fill(reply, state, batches)
@@ -82,7 +93,7 @@ class Trainer:
         if not self.one_pass:
             self._loop.add_threads(min(self._threads, len(batches)))
             self._loop.fill(reply, state, batches, lr)
-        if before.have_moved():
+        if before and before.have_moved():
             before.restore()
             return False
         return True

@@ -49,7 +49,7 @@ class Training:
         self.settings = settings
         if not torch.cuda.is_available():  # the nodes may have GPUs though the server has none
             settings = settings.model_copy(update={"accelerator": "cpu"})
-        with numeric_libraries_on_one_thread(), training_flags():
+        with numeric_libraries_on_one_thread(), training_flags(settings.accelerator):
             self.learner = learner = Learner(settings)
             dimension = learner.layout.dimension
             self.strategy = OverTheAirStrategy(self.settings, learner.model, wait_s=wait_s)
@@ -81,7 +81,7 @@ class Training:
     def evaluate(self, state: ModelState) -> dict[str, float]:
         self.learner.load(state)
         with (
-            training_flags(),
+            training_flags(self._test.inputs.device.type),
             torch.no_grad(),
             seeded(self.settings.seed, "evaluation"),
             plugins.blame(self.learner.label),

@@ -135,7 +135,7 @@ def test_phases_have_unit_modulus_and_the_budget_is_met_exactly(
     aggregator = scene(scheme=scheme, devices=devices, elements=elements, power_dbm=dbm, seed=seed)
     updates = random_updates(devices, seed=seed)
     known = aggregator.scene.draw(Draws(seed, 1, 3)).known
-    csi = Csi(**vars(known), rounds=np.arange(3), rng=stream(0, "test"))
+    csi = Csi(**vars(known), draws=Draws(0, 1, 3))
     design = aggregator.uplink.scheme.design(link_of(aggregator, updates), csi)
 
     np.testing.assert_allclose(np.abs(design.steering), 1, rtol=1e-6)

@@ -103,8 +103,7 @@ class Air(Uplink):
         if not link.norms.any() and self.scheme.budget != "none":  # G = 0, so ĝ = 0
             silence = Design(np.zeros(len(link.norms)), np.inf, np.ones(link.elements, complex))
             return checked(silence, link, draws.trials, needs_steering=True)
-        rounds = draws.round + np.arange(draws.trials)
-        csi = Csi(known.server, known.senders, known.direct, rounds, draws.stream("scheme"))
+        csi = Csi(known.server, known.senders, known.direct, draws)
         with plugins.blame(self.label, self.scheme.design):
             design = self.scheme.design(link, csi)
             design = checked(design, link, draws.trials, self.scene.channel.kind != "scalar")

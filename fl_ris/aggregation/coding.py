@@ -98,7 +98,7 @@ class Coder:
             with plugins.blame(
                 stage.label, stage.codec.decode if has_decode else stage.codec.encode
             ):
-                decoded = stage.codec.decode(received, context)
+                decoded = stage.codec.decode(received, replace(context))  # with a new `rng`
                 decoded = decoded if isinstance(decoded, Decoded) else Decoded(decoded)
                 if decoded.estimate is not received or len(received) != context.dimension:
                     estimate = _real(decoded.estimate, "decode", received.dtype)

@@ -1,6 +1,7 @@
 """What a codec is given, and what it gives back."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,9 +25,9 @@ class CodecContext:
     settings: Setup  # the run's, without those of the engine
     purpose: str  # keeps the streams of codecs in a chain apart
 
-    @property
+    @cached_property
     def rng(self) -> np.random.Generator:
-        """This round's random stream, from its start: `encode` and `decode` draw the same."""
+        """This round's random stream. It starts anew in `decode`, to give the same draws."""
         return self.shared_stream(self.round)
 
     def shared_stream(self, number: int) -> np.random.Generator:

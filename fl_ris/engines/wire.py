@@ -4,6 +4,7 @@ A Ray call that returns a megabyte takes longer than a whole MNIST round, so Ray
 watches the workers, and their rounds go over a connection of their own.
 """
 
+import io
 import socket
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRec
 from fl_ris.messages.flower_internals import metadata_values, restore_message
 
 _LENGTH = struct.Struct("!Q")
+_BUFFER_BYTES = 2**18
 
 
 def _encode(message: Message, blobs: list[bytes]) -> list[Any]:
@@ -65,12 +67,14 @@ class Connection:
     def __init__(self, connected: socket.socket) -> None:
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket, self._reader = connected, connected.makefile("rb")
+        # Buffered, so that the peer wakes only once.
+        self._writer = io.BufferedWriter(connected.makefile("wb", 0), _BUFFER_BYTES)
 
     def send(self, messages: Sequence[Message], remark: Any) -> None:
         blobs: list[bytes] = []
         head = msgpack.packb([remark, [_encode(message, blobs) for message in messages]])
-        for part in (_LENGTH.pack(len(head)) + head, *blobs):
-            self.socket.sendall(part)
+        self._writer.writelines([_LENGTH.pack(len(head)), head, *blobs])
+        self._writer.flush()
 
     def receive(self) -> tuple[list[Message], Any]:
         (length,) = _LENGTH.unpack(self.read(_LENGTH.size))
@@ -85,4 +89,5 @@ class Connection:
 
     def close(self) -> None:
         self._reader.close()
+        self._writer.raw.close()  # without sending what a peer that froze never took
         self.socket.close()

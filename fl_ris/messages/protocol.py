@@ -110,9 +110,13 @@ class Reply:
 
     def to_content(self) -> RecordDict:
         updates = {"devices": self.devices, "vectors": self.vectors, "losses": self.losses}
-        return RecordDict({"updates": pack(updates), "buffers": pack(self.buffers)})
+        content = RecordDict({"updates": pack(updates)})
+        if self.buffers:
+            content["buffers"] = pack(self.buffers)
+        return content
 
     @classmethod
     def from_content(cls, content: RecordDict) -> "Reply":
         records = content.array_records
-        return cls(**unpack(records["updates"]), buffers=unpack(records["buffers"]))
+        buffers = unpack(records["buffers"]) if "buffers" in records else {}
+        return cls(**unpack(records["updates"]), buffers=buffers)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from pydantic import Field
 
 from fl_ris.arrays import Real, ratio, row_norms
 from fl_ris.radio.updates import Updates
-from fl_ris.randomness import complex_normal
+from fl_ris.randomness import complex_normal, stream
 from fl_ris.settings import Settings, Setup, plugins
 from fl_ris.settings.names import short_name
 from fl_ris.system.commands import data_cache
@@ -21,8 +22,13 @@ class Target:
 
     updates: Updates  # as the codecs have left them
     interferers: int  # M
-    rng: np.random.Generator  # for this round
+    round: int  # from 1
     settings: Setup  # the run's, without those of the engine
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """This round's random stream."""
+        return stream(self.settings.seed, "attack", self.round)
 
 
 class Attack(plugins.Plugin):

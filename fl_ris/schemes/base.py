@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from fl_ris.arrays import Complex, Index, Metrics, Real, State, ratio
 from fl_ris.radio.fading import Paths
+from fl_ris.randomness import Draws
 from fl_ris.settings import Setup
 from fl_ris.settings.plugins import Plugin
 from fl_ris.theory.error import ErrorParts
@@ -45,8 +47,17 @@ class Link:
 class Csi(Paths):
     """The devices' channels as the server knows them, for a batch of trials."""
 
-    rounds: Index  # the round that each trial stands for, [trials]
-    rng: np.random.Generator  # for this batch of trials
+    draws: Draws
+
+    @property
+    def rounds(self) -> Index:
+        """The round that each trial stands for, [trials]."""
+        return self.draws.round + np.arange(self.draws.trials)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """The random stream for this batch of trials."""
+        return self.draws.stream("scheme")
 
 
 @dataclass(frozen=True)

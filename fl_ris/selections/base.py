@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -33,9 +34,9 @@ class Candidates:
     state: State  # as the selection last returned it
     settings: Setup  # the run's, without those of the engine
 
-    @property
+    @cached_property
     def rng(self) -> np.random.Generator:
-        """This round's random stream, from its start: take it once, and keep it."""
+        """This round's random stream."""
         return stream(self.settings.seed, "sample", self.round)
 
     @property

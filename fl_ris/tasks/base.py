@@ -72,6 +72,9 @@ class Task(Plugin):
     @per_example
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The loss of each example, [examples], or their mean."""
+        if outputs.ndim == 2 and outputs.T.is_contiguous() and targets.ndim == 1:
+            # The shared pass stores outputs class by class, and so torch takes a third of the time.
+            return nn.functional.cross_entropy(outputs.T[None], targets[None], reduction="none")[0]
         return nn.functional.cross_entropy(outputs, targets, reduction="none")
 
     @property

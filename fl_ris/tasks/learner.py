@@ -1,10 +1,11 @@
 """A task's model, bound to the state that the server keeps."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch.backends import cudnn
 
 from fl_ris.arrays import Real
 from fl_ris.errors import InputError
@@ -60,16 +61,17 @@ class Learner:
 
 
 @contextmanager
-def training_flags() -> Iterator[None]:
-    """torch's switches as training needs them, whatever the caller has set, and back afterwards.
-
-    cuDNN must repeat, and do without TF32, whose 10-bit mantissa would part GPU and CPU results.
-    """
-    cudnn = torch.backends.cudnn
-    before = cudnn.allow_tf32, cudnn.deterministic, cudnn.benchmark
-    cudnn.allow_tf32, cudnn.deterministic, cudnn.benchmark = False, True, False
-    try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-            yield
-    finally:
-        cudnn.allow_tf32, cudnn.deterministic, cudnn.benchmark = before
+def training_flags(accelerator: str) -> Iterator[None]:
+    """torch's switches as training needs them, whatever the caller has set, and back afterwards."""
+    with ExitStack() as restore:
+        if not torch.is_grad_enabled():
+            restore.enter_context(torch.inference_mode(False))
+            restore.enter_context(torch.enable_grad())
+        if torch.is_autocast_enabled(accelerator):
+            restore.enter_context(torch.autocast(accelerator, enabled=False))
+        if accelerator == "cuda":  # TF32's 10-bit mantissa would part GPU and CPU results
+            exact = {"benchmark": False, "deterministic": True, "allow_tf32": False}
+            for name, value in exact.items():
+                restore.callback(setattr, cudnn, name, getattr(cudnn, name))
+                setattr(cudnn, name, value)
+        yield
