@@ -157,5 +157,7 @@ def _apply(layer: nn.Module, inputs: Tensor) -> Tensor:
 def _products(left: Tensor, right: Tensor, out: Tensor) -> None:
     if left.shape[2] == 1:  # one example on each device: outer products
         torch.mul(left, right, out=out)
+    elif out.is_cpu:  # NumPy is faster over many small matrices
+        np.matmul(left.numpy(), right.numpy(), out=out.numpy())
     else:
         torch.bmm(left, right, out=out)

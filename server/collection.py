@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from flwr.app import Message, RecordDict
 
-from fl_ris.arrays import Index, Real, row_norms
+from fl_ris.arrays import Index, Real, read_only, row_norms
 from fl_ris.errors import Diverged, QuorumLost, describe
 from fl_ris.messages.protocol import Reply
+from fl_ris.radio.updates import Updates
 from fl_ris.settings import Settings
 from fl_ris.tasks.layout import Layout, ModelState
 
@@ -50,6 +51,7 @@ class Collection:
     requests: dict[int, exchange.Request]
     client_contents: list[RecordDict] = field(default_factory=list)  # of the sound replies
     _answers: list[Answer] = field(default_factory=list)
+    _norms: list[Real] = field(default_factory=list)  # of each answer's vectors
     _without_examples: int = 0
 
     def take(self, replies: Iterable[Message]) -> None:
@@ -73,34 +75,39 @@ class Collection:
             hosted = [d for request in self.requests.values() for d in request.devices.tolist()]
             self._leave_out(0, np.setdiff1d(self.invited, hosted), "no node hosts them")
 
-    def sound(self) -> tuple[Reply, Real]:
-        """The sound rows in the devices' order, and their weights. Raises below the quorum."""
+    def sound(self) -> tuple[Updates, Reply]:
+        """The sound rows, in the devices' order. Raises below the quorum."""
         answers, self._answers = self._answers, []
-        replies = [answer.reply for answer in answers]
-        counts = [len(reply.devices) for reply in replies]
-        self._check_quorum(sum(counts))
+        self._check_quorum(sum(len(answer.examples) for answer in answers))
+        reply = self._joined([answer.reply for answer in answers])
         examples = np.concatenate([answer.examples for answer in answers])
+        weights = examples / examples.sum()
+        updates = Updates(read_only(reply.vectors), reply.devices, weights, self.layout.layers)
+        return updates.with_norms(np.concatenate(self._norms)), reply
+
+    def _joined(self, replies: list[Reply]) -> Reply:
         if len(replies) == 1:
-            return replies[0], examples / examples.sum()
-        joined = Reply(
+            return replies[0]
+        counts = [len(reply.devices) for reply in replies]
+        return Reply(
             devices=np.concatenate([reply.devices for reply in replies]),
             vectors=np.concatenate([reply.vectors for reply in replies]),
             losses=np.concatenate([reply.losses for reply in replies]),
             buffers=buffers.joined([r.buffers for r in replies], counts, self.state.buffers),
         )
-        return joined, examples / examples.sum()
 
     def _leave_out(self, node: int, devices: Index, reason: str) -> None:
         self.faults.append(Fault(self.round, node, tuple(devices.tolist()), reason))
 
     def _keep_finite(self, node: int, answer: Answer) -> None:
-        reply = answer.reply
-        sound = np.isfinite(row_norms(reply.vectors)) & buffers.are_sound(reply, self.state.buffers)
+        reply, norms = answer.reply, row_norms(answer.reply.vectors)
+        sound = np.isfinite(norms) & buffers.are_sound(reply, self.state.buffers)
         if not sound.all():
             self._leave_out(node, reply.devices[~sound], _NOT_FINITE)
             answer = answer.only(np.flatnonzero(sound))
         if sound.any():
             self._answers.append(answer)
+            self._norms.append(norms[sound])
             if answer.content is not None:
                 self.client_contents.append(answer.content)
 

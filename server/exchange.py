@@ -30,7 +30,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Writer:
-    """Writes a run's messages. Each has records of its own, since a client may empty them."""
+    """Writes a run's messages."""
 
     settings: Settings
     record_keys: tuple[str, str]  # of the arrays and the config, for a user's client
@@ -57,7 +57,9 @@ class Writer:
         round: int,
     ) -> Message:
         keys = _LEGACY_KEYS[stage] if member.kind == "legacy" else self.record_keys
-        message = _message(node, stage, keys, arrays, config)
+        own_arrays = ArrayRecord()  # since the client may empty the record
+        own_arrays.update(arrays)
+        message = _message(node, stage, keys, own_arrays, config)
         if member.has_enrolled:
             envelopes.put_turn(message, envelopes.Turn(self.settings.seed, round))
         if member.has_enrolled and self.settings.client:
@@ -68,9 +70,7 @@ class Writer:
 def _message(
     node: int, stage: str, keys: tuple[str, str], arrays: ArrayRecord, config: Mapping[str, Any]
 ) -> Message:
-    own_arrays = ArrayRecord()
-    own_arrays.update(arrays)
-    content = RecordDict({keys[0]: own_arrays, keys[1]: ConfigRecord(dict(config))})
+    content = RecordDict({keys[0]: arrays, keys[1]: ConfigRecord(dict(config))})
     return Message(content, node, stage, group_id=str(config[protocol.ROUND]))
 
 

@@ -15,7 +15,7 @@ from flwr.serverapp.strategy import FedAvg, Result
 from fl_ris.aggregation import step
 from fl_ris.aggregation.memory import RoundState
 from fl_ris.aggregation.round import Aggregator, Invitation, Outcome
-from fl_ris.arrays import Real, read_only
+from fl_ris.arrays import Real
 from fl_ris.errors import Diverged, InputError
 from fl_ris.messages import protocol
 from fl_ris.radio.placement import place
@@ -201,9 +201,8 @@ class OverTheAirStrategy(FedAvg):
         collection.take(replies)
         for fault in self.faults:
             self.on_fault(fault)
-        reply, weights = collection.sound()
-        layout = collection.layout
-        updates = Updates(read_only(reply.vectors), reply.devices, weights, layout.layers)
+        updates, reply = collection.sound()
+        layout, weights = collection.layout, updates.weights
         with np.errstate(over="ignore", invalid="ignore"):
             outcome = self.aggregator.finish(invitation, updates)
             stepped, moments = self._stepped(outcome.estimate, layout, collection.round)

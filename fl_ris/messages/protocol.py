@@ -33,11 +33,16 @@ def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
     return header.getvalue()
 
 
+@lru_cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # which NumPy works out anew each time
+
+
 def pack(arrays: Mapping[str, Any]) -> ArrayRecord:
     """The record that Flower would make, with one copy of the data in place of several."""
     record = ArrayRecord()
     for name, array in arrays.items():
-        dtype = array.dtype.name
+        dtype = _name_of(array.dtype)
         data = b"".join([_npy_header(dtype, array.shape), array.ravel().data])
         record[name] = Array(dtype, array.shape, "numpy.ndarray", data)
     return record

@@ -1,6 +1,6 @@
 """What the devices send in one round."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,12 @@ class Updates:
             return self
         weights = self.weights[rows] / self.weights[rows].sum()
         return Updates(self.vectors[rows], self.devices[rows], weights, self.layers)
+
+    def with_norms(self, norms: Real) -> "Updates":
+        """For whoever has computed `norms` already: it saves a pass over the vectors."""
+        updates = replace(self)
+        vars(updates)["norms"] = norms
+        return updates
 
     @cached_property
     def norms(self) -> Real:

@@ -7,6 +7,7 @@ in every process.
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +121,7 @@ def anchored(text: str, folder: Path) -> str:
     return "+".join(str(Name.parse(name).anchored(folder)) for name in chain(text))
 
 
+@lru_cache
 def short_name(text: str) -> str:
     """A name without its folders, for tables and legends."""
     names = map(Name.parse, chain(text))
