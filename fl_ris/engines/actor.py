@@ -1,5 +1,6 @@
 """The Ray actor that hosts nodes. Ray's driver imports it too, so torch and Flower come late."""
 
+import os
 import secrets
 import socket
 from contextlib import suppress
@@ -51,6 +52,9 @@ class Actor:
         from fl_ris.messages.flower_internals import as_server_of
 
         connection = self._accept()
+        # Else a worker that wakes takes the server's core before that has written to the others.
+        with suppress(AttributeError, OSError):  # only Linux has it, and a sandbox may refuse it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         with (
             as_server_of(self._run_id),
             numeric_libraries_on_one_thread(),
