@@ -182,6 +182,26 @@ def schemes():
     print(f"aligned's solver at K = 20, N = 256: {probe('solver', repeats=500)['ms']:.2f} ms\n")
 
 
+def parts():
+    """Codecs and selections under Scheme II, at the usual size and at ten times the model."""
+    cases = {
+        "neither": {},
+        "`top-k`": {"codec": "top-k"},
+        "`random-k`": {"codec": "random-k"},
+        "`uniform`, a half": {"participation": 0.5},
+        "`strongest`, a half": {"participation": 0.5, "selection": "strongest"},
+    }
+    sizes = [
+        {"task": "mnist", "rounds": 300},
+        {"task": "mnist", "rounds": 300, "engine": "ray"},
+        {"task": "mnist(hidden=300)", "rounds": 50},
+    ]
+    with table("Part", "`local`, ms", "`ray`, ms", "`local`, 10 × D", "`mse`, ms a trial") as row:
+        for name, values in cases.items():
+            ms = [probe("rounds", scheme="II", **size, **values)["ms"] for size in sizes]
+            row(name, *ms, probe("trials", trials=300 if values else 10_000, **values)["ms"])
+
+
 def scale():
     usual = {"task": "mnist", "scheme": "II", "rounds": 2000}
     ridge = {"task": "ridge", "scheme": "gbma", "devices": 10_000, "rounds": 100}
@@ -352,7 +372,8 @@ def cuda():
 
 
 SECTIONS = {
-    f.__name__: f for f in (peers, tasks, schemes, scale, mse, sweep, start, busy, tables, cuda)
+    f.__name__: f
+    for f in (peers, tasks, schemes, parts, scale, mse, sweep, start, busy, tables, cuda)
 }
 
 if __name__ == "__main__":
