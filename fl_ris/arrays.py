@@ -31,10 +31,17 @@ def unit_phase(values: Complex) -> Complex:
     return values * (1 / np.abs(values))
 
 
-def read_only(array: Any) -> Any:
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def make_read_only(frozen: Any, *fields: str) -> None:
+    """For the arrays of a frozen dataclass, so that no user's part can change them."""
+    for name in fields:
+        if (array := getattr(frozen, name)) is not None:
+            vars(frozen)[name] = read_only(array)
 
 
 def from_db(decibels: Any) -> Any:

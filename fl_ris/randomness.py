@@ -57,6 +57,12 @@ class Draws:
     round: int
     trials: int = 1
     process: "FadingProcess | None" = None  # in training, where rounds may be correlated
+    is_trial: bool = False  # a first round over again; `round` then only picks the streams
+
+    @property
+    def shown_round(self) -> int:
+        """The round's number, as the parts are told it."""
+        return 1 if self.is_trial else self.round
 
     def stream(self, purpose: str) -> np.random.Generator:
         return stream(self.seed, purpose, self.round)

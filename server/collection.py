@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from flwr.app import Message, RecordDict
 
-from fl_ris.arrays import Index, Real, read_only, row_norms
+from fl_ris.arrays import Index, Real, row_norms
 from fl_ris.errors import Diverged, QuorumLost, describe
 from fl_ris.messages.protocol import Reply
 from fl_ris.radio.updates import Updates
@@ -82,7 +82,7 @@ class Collection:
         reply = self._joined([answer.reply for answer in answers])
         examples = np.concatenate([answer.examples for answer in answers])
         weights = examples / examples.sum()
-        updates = Updates(read_only(reply.vectors), reply.devices, weights, self.layout.layers)
+        updates = Updates(reply.vectors, reply.devices, weights, self.layout.layers)
         return updates.with_norms(np.concatenate(self._norms)), reply
 
     def _joined(self, replies: list[Reply]) -> Reply:

@@ -231,7 +231,8 @@ class OverTheAirStrategy(FedAvg):
         """Ours, then those that parts have added, then the clients'."""
         ours = outcome.metrics() | {"learning_rate": self._step_size}
         reserved, added = self.reserved_metrics | ours.keys(), outcome.added_metrics
-        for name in added.keys() & (reserved | {"train_loss"}) - {"clipped_share"}:
+        built_in = {"clipped_share"} if self.aggregator.coder.clips else set()
+        for name in added.keys() & (reserved | {"train_loss"}) - built_in:
             raise InputError(f"a part's metric {name!r} is a column already; rename it")
         stated = self._client_metrics(collection, reserved | added.keys())
         return {"train_loss": loss, **ours, **added, **stated}

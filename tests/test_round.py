@@ -87,6 +87,11 @@ def test_a_digital_link_pays_for_the_entries_that_a_codec_leaves():
         scene(scheme="median", interferers=0, codec="top-k(share=0.1)"), random_updates(5)
     )
     assert outcome.reception.channel_uses == 5 * 4 * (32 + 6) / 2
+    dense, short = (
+        play(scene(scheme="median", interferers=0, codec=codec), random_updates(5)).reception
+        for codec in ("none", "random-k(share=0.1)")
+    )
+    assert short.energy_mj == pytest.approx(dense.energy_mj / 10)
 
 
 def test_codecs_run_in_the_devices_order_and_the_attack_sees_what_is_sent():
@@ -248,6 +253,7 @@ def test_the_examples_run_under_a_users_server_app_and_in_sweep_mse_and_check(cl
         fl_ris.check_scheme(part, 1000) for part in (MY_CODEC, "random-k(share=0.5)", MY_SELECTION)
     ]
     assert [(v.ok, v.unbiased) for v in verdicts[:2]] == [(True, False), (True, True)]
+    assert ["selected devices" in str(verdict) for verdict in verdicts] == [False, False, True]
     assert verdicts[2].measurement.departures == ("selection",)
 
 
@@ -270,14 +276,122 @@ def test_a_run_with_an_edited_codec_is_not_resumed(tmp_path):
         fl_ris.resume(tmp_path / "run", rounds=9)
 
 
+class Scheduled(fl_ris.Codec):
+    """Sends all in round 1, and then differences, scaled by a table with a row for each round."""
+
+    def encode(self, updates, context):
+        if context.round == 1:
+            return updates.vectors
+        scales = np.linspace(1, 0.5, context.settings.rounds)
+        return scales[context.round - 1] * (updates.vectors - context.state["last"])
+
+    def decode(self, received, context):
+        estimate = received + context.state.get("last", 0)
+        return fl_ris.Decoded(estimate, {"last": estimate})
+
+
+class ByRound(fl_ris.Selection):
+    def select(self, candidates):
+        return [(candidates.round - 1) % candidates.devices]
+
+
+def test_every_trial_is_a_first_round():
+    forecast = train(task=BLOBS, scheme="II", codec=Scheduled).summary["forecast"]
+    assert forecast["source"] == "simulation"
+    scheduled, plain = (
+        measure_whole_rounds(scene(scheme="II", codec=codec), random_updates(5), 600)
+        for codec in (Scheduled, "none")
+    )
+    assert scheduled.nmse == plain.nmse
+    updates = Updates.of(np.array([[3.0, 4.0], [1.0, 1.0]]))
+    aggregator = scene(scheme="ideal", devices=2, selection=ByRound, codec="top-k(share=0.5)")
+    assert measure(aggregator, updates, 10).nmse == pytest.approx(9 / 25)
+
+
+class Doubling(fl_ris.Codec):
+    def encode(self, updates, context):
+        gains = context.device_state.get("gain", np.ones(len(updates.devices)))
+        return fl_ris.Encoded(gains[:, None] * updates.vectors, {"gain": 2 * gains})
+
+
+def test_a_device_that_first_sends_late_starts_from_the_first_value():
+    aggregator, both = scene(scheme="ideal", devices=2, codec=Doubling), Updates.of(np.ones((2, 1)))
+    first = play(aggregator, both.of_only(np.array([0])))
+    second = play(aggregator, both, 2, first.state)
+    third = play(aggregator, both, 3, second.state)
+    assert [o.sent.symbols.vectors.ravel().tolist() for o in (second, third)] == [[2, 1], [4, 2]]
+
+
 def in_place(array):
     array += 1
     return array
 
 
+class Meddling(fl_ris.Codec):
+    array: str
+
+    def encode(self, updates, context):
+        if self.array != "received":
+            in_place(getattr(updates, self.array))
+        return updates.vectors
+
+    def decode(self, received, context):
+        return in_place(received) if self.array == "received" else received
+
+
+@pytest.mark.parametrize("array", ["received", "mean", "norms", "weights", "devices"])
+def test_a_codec_cannot_change_what_the_records_are_made_from(array):
+    with pytest.raises(fl_ris.InputError, match="read-only"):
+        train(task=BLOBS, scheme="ideal", codec=f"test_round:Meddling(array={array})")
+
+
+class MeddlingScheme(SchemeII):
+    array: str
+
+    def design(self, link, csi):
+        in_place(getattr(link if hasattr(link, self.array) else csi, self.array))
+        return super().design(link, csi)
+
+
+@pytest.mark.parametrize("array", ["amplitudes", "power_mw", "norms", "server", "senders"])
+def test_a_scheme_cannot_change_the_channels_or_the_budget(array):
+    with pytest.raises(fl_ris.InputError, match="read-only"):
+        play(scene(scheme=f"test_round:MeddlingScheme(array={array})"), random_updates(5))
+
+
+class Misspelt(fl_ris.Codec):
+    def encoder(self, updates, context):
+        return 2 * updates.vectors
+
+
+class Usurping(fl_ris.Codec):
+    def encode(self, updates, context):
+        return fl_ris.Encoded(updates.vectors, metrics={"clipped_share": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"codec": Misspelt}, "neither a method encode nor"),
+        ({"codec": Usurping}, "is a column already"),
+        ({"scheme": "trimmed-mean", "selection": ByRound}, "5 senders .* 3 in round 1"),
+    ],
+)
+def test_a_part_that_would_mislead_is_refused(values, message):
+    with pytest.raises(fl_ris.InputError, match=message):
+        train(task=BLOBS, interferers=2, **values)
+
+
+def test_mse_says_when_the_warm_up_has_left_no_gradient():
+    values = {"task": "ridge", "scheme": "II", "devices": 6, "trials": 10}
+    assert "converged" in fl_ris.mse(**values).attrs["notes"][-1]
+    assert not fl_ris.mse(**values, warmup_rounds=1).attrs["notes"]
+
+
 BAD_SYMBOLS = {
     "a row": (lambda self, x: x[0], "expected [devices, symbols]"),
-    "shorter": (lambda self, x: x[:, 1:], "decode gave the shape (56,)"),
+    "shorter": (lambda self, x: x[:, 1:], "needs a method decode"),
+    "a tuple": (lambda self, x: (x, {}), "fl_ris.Encoded(...)"),
     "nan": (lambda self, x: x * np.nan, "not finite"),
     "complex": (lambda self, x: x * 1j, "expected an array of real numbers"),
     "nothing": (lambda self, x: None, "gave NoneType"),
@@ -294,6 +408,7 @@ BAD_DEVICES = {
     "twice": (lambda: [1, 1], "distinct numbers from 0 to 3"),
     "outside": (lambda: [-1], "distinct numbers from 0 to 3"),
     "nan": (lambda: [np.nan], "expected a list of the devices' numbers"),
+    "a tuple": (lambda: ([0], {"a": 1}), "fl_ris.Selected(devices"),
     "an object": (lambda: fl_ris.Selected([0], {"rng": object()}), "'rng' cannot be saved"),
 }
 

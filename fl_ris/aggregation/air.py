@@ -8,7 +8,7 @@ from fl_ris.aggregation.coding import Transmission
 from fl_ris.aggregation.designs import check_budget, checked
 from fl_ris.aggregation.memory import Ledger
 from fl_ris.aggregation.uplink import Reception, Uplink
-from fl_ris.arrays import Real
+from fl_ris.arrays import Real, read_only
 from fl_ris.errors import InputError
 from fl_ris.radio.fading import Paths
 from fl_ris.radio.hardware import with_phase_cancelled
@@ -84,9 +84,9 @@ class Air(Uplink):
         scene, surface = self.scene, self.scene.surface
         bound = self.settings.gradient_bound or float(symbols.norms.max())
         return Link(
-            amplitudes=scene.path_amplitudes[symbols.devices],
-            power_mw=scene.placement.devices.power_mw[symbols.devices],
-            norms=np.minimum(symbols.norms, bound),  # a clipped one may be longer by rounding
+            amplitudes=read_only(scene.path_amplitudes[symbols.devices]),
+            power_mw=read_only(scene.placement.devices.power_mw[symbols.devices]),
+            norms=read_only(np.minimum(symbols.norms, bound)),  # rounding may exceed a clip
             bound=bound,
             weights=symbols.weights,
             interference_mw=float(scene.interferer_reach @ scene.interferer_reach),

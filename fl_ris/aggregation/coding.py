@@ -11,7 +11,9 @@ from fl_ris.codecs.base import Codec, CodecContext, Decoded, Encoded
 from fl_ris.codecs.clipping import Clipping
 from fl_ris.codecs.layer_power import LayerPower
 from fl_ris.codecs.still_layers import SkipStillLayers, ZeroStillLayers
+from fl_ris.errors import InputError
 from fl_ris.radio.updates import Updates
+from fl_ris.randomness import Draws
 from fl_ris.settings import Setup, plugins
 from fl_ris.settings.names import chain, short_name
 
@@ -53,6 +55,9 @@ class Coder:
             )
             for position, name in enumerate(names, 1)
         ]
+        for stage in self.named:
+            if not any(_overrides(stage.codec, method) for method in ("encode", "decode")):
+                raise InputError(f"{stage.label} has neither a method encode nor a method decode")
         still = ZeroStillLayers() if self.named else SkipStillLayers()
         self.stages = [Stage(still, "still layers", None), *self.named]
         if reach is not None and settings.power_sharing == "layers":
@@ -61,24 +66,26 @@ class Coder:
             clipping = Clipping(bound=settings.gradient_bound)
             self.stages.append(Stage(clipping, "clipping", "gradient_bound", is_overheard=False))
 
+    @property
+    def clips(self) -> bool:
+        return isinstance(self.stages[-1].codec, Clipping)
+
     def reads(self) -> set[str]:
         return {"codec"}.union(*(stage.codec.reads(self._settings) for stage in self.named))
 
-    def encode(self, updates: Updates, round: int, ledger: Ledger) -> Transmission:
+    def encode(self, updates: Updates, draws: Draws, ledger: Ledger) -> Transmission:
         overheard, contexts, changed_by = updates, [], []
         for stage in self.stages:
             on_devices = f"{stage.role} on devices"
             context = CodecContext(
-                round=round,
+                round=draws.shown_round,
                 dimension=updates.vectors.shape[1],
                 device_state=ledger.rows_of(on_devices, updates.devices),
                 state=ledger.state_of(stage.role),
                 side_information=None,
                 settings=self._settings,
-                purpose=stage.role,
+                purpose=f"{stage.role}, trial {draws.round}" if draws.is_trial else stage.role,
             )
-            if updates.vectors.flags.writeable:
-                updates = replace(updates, vectors=read_only(updates.vectors))
             with plugins.blame(stage.label, stage.codec.encode):
                 encoded = stage.codec.encode(updates, context)
                 encoded = encoded if isinstance(encoded, Encoded) else Encoded(encoded)
@@ -94,10 +101,14 @@ class Coder:
 
     def decode(self, received: Real, sent: Transmission, ledger: Ledger) -> Real:
         for stage, context in zip(reversed(self.stages), reversed(sent.contexts), strict=True):
-            has_decode = type(stage.codec).decode is not Codec.decode
-            with plugins.blame(
-                stage.label, stage.codec.decode if has_decode else stage.codec.encode
-            ):
+            has_decode, received = _overrides(stage.codec, "decode"), read_only(received)
+            method = stage.codec.decode if has_decode else stage.codec.encode
+            with plugins.blame(stage.label, method):
+                if not has_decode and len(received) != context.dimension:
+                    raise ValueError(
+                        f"encode made {len(received)} symbols of {context.dimension} entries, "
+                        "so it needs a method decode"
+                    )
                 decoded = stage.codec.decode(received, replace(context))  # with a new `rng`
                 decoded = decoded if isinstance(decoded, Decoded) else Decoded(decoded)
                 if decoded.estimate is not received or len(received) != context.dimension:
@@ -115,6 +126,10 @@ class Coder:
         return received
 
 
+def _overrides(codec: Codec, method: str) -> bool:
+    return getattr(type(codec), method) is not getattr(Codec, method)
+
+
 def _as_updates(encoded: Encoded, updates: Updates) -> Updates:
     if encoded.symbols is updates.vectors:
         return updates
@@ -125,15 +140,20 @@ def _as_updates(encoded: Encoded, updates: Updates) -> Updates:
             f"encode gave the shape {symbols.shape}; expected [devices, symbols] = ({devices}, ...)"
         )
     length = symbols.shape[1]
-    layers = encoded.layers or (updates.layers if length == dimension else (length,))
+    layers = updates.layers if length == dimension else (length,)
+    if encoded.layers is not None:
+        layers = tuple(map(int, encoded.layers))
     if sum(layers) != length:
         raise ValueError(f"its layers hold {sum(layers)} symbols, but it gave {length}")
-    encoded_updates = replace(updates, vectors=read_only(symbols), layers=layers)
+    encoded_updates = replace(updates, vectors=symbols, layers=layers)
     _check_finite(encoded_updates.norms, "encode")
     return encoded_updates
 
 
 def _real(values: Any, method: str, dtype: np.dtype[Any]) -> Real:
+    if isinstance(values, tuple):
+        wrapper = "Encoded" if method == "encode" else "Decoded"
+        raise ValueError(f"{method} gave a tuple; return an array, or fl_ris.{wrapper}(...)")
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         kind = array.dtype if isinstance(values, np.ndarray) else type(values).__name__

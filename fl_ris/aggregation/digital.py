@@ -42,11 +42,7 @@ class Digital(Uplink):
         super().__init__(settings, len(placement.interferers))
         self.rule, self._placement = rule, placement
         senders = settings.selected_devices + self.interferers
-        if senders < (needed := rule.senders_needed(self.interferers)):
-            raise InputError(
-                f"{self.label} needs {needed} senders in all against {self.interferers} "
-                f"interferers, but there are {senders}"
-            )
+        self._require_enough(senders)
         require_memory(
             rule.memory_bytes(senders),
             f"{self.label} with devices = {settings.devices:,} and interferers = "
@@ -54,6 +50,13 @@ class Digital(Uplink):
         )
         if settings.weighting != "equal":
             raise InputError(f"{self.label} cannot weight devices by their examples")
+
+    def _require_enough(self, senders: int, when: str = "") -> None:
+        if senders < (needed := self.rule.senders_needed(self.interferers)):
+            raise InputError(
+                f"{self.label} needs {needed} senders in all against {self.interferers} "
+                f"interferers, but there are {senders}{when}"
+            )
 
     def reads(self) -> set[str]:
         powers = reads_of_powers(self.settings, self.interferers > 0)
@@ -64,6 +67,9 @@ class Digital(Uplink):
         self, sent: Transmission, fading: Fading | None, draws: Draws, ledger: Ledger
     ) -> Reception:
         symbols, settings = sent.symbols, self.settings
+        self._require_enough(
+            len(symbols.devices) + self.interferers, f" in round {draws.shown_round}"
+        )
         power_mw = self._placement.devices.power_mw[symbols.devices]
         strength = np.sqrt(self._placement.interferers.power_mw / power_mw.mean())
         norms = (symbols.norms.max() * strength).astype(symbols.vectors.dtype)
@@ -77,7 +83,7 @@ class Digital(Uplink):
                 raise ValueError(
                     f"combine gave the shape {vector.shape}; expected {vectors.shape[1:]}"
                 )
-        power_per_use_mw = power_mw / vectors.shape[1]  # P bounds as many uses as there are symbols
+        power_per_use_mw = power_mw / sent.contexts[0].dimension  # P bounds D uses, with any codec
         return Reception(
             vector,
             symbols.devices,

@@ -1,7 +1,7 @@
 """What the parts remember from round to round, and the columns that they add to the records."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -13,6 +13,31 @@ from fl_ris.arrays import Index, Metrics, State, read_only
 RoundState = Mapping[str, State]  # each part's state, by the part's role
 
 _NOTHING: State = MappingProxyType({})
+
+
+class DeviceState(Mapping[str, Any]):
+    """Named arrays with a row for each sender. Rows that were never written are zero."""
+
+    def __init__(self, rows: State, is_written: State) -> None:
+        self._rows, self._is_written = rows, is_written
+
+    def __getitem__(self, name: str) -> Any:
+        return self._rows[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The default also stands for the row of a device that first sends later than others."""
+        if name not in self._rows:
+            return default
+        rows, is_written = self._rows[name], self._is_written[name]
+        if default is None or is_written.all():
+            return rows
+        return read_only(np.where(is_written.reshape(-1, *[1] * (rows.ndim - 1)), rows, default))
 
 
 @dataclass
@@ -27,10 +52,16 @@ class Ledger:
 
     def rows_of(self, role: str, devices: Index) -> State:
         """Some devices' share of a state that has a row for every device."""
-        state = self.state_of(role).items()
-        if all(len(rows) == len(devices) for _, rows in state):
-            return self.state_of(role)
-        return MappingProxyType({name: read_only(rows[devices]) for name, rows in state})
+        if role not in self.state:
+            return _NOTHING
+
+        def share(state: State) -> State:
+            return {
+                name: rows if len(rows) == len(devices) else read_only(rows[devices])
+                for name, rows in state.items()
+            }
+
+        return DeviceState(share(self.state[role]), share(self.state[_written(role)]))
 
     def keep(self, role: str, state: State) -> None:
         """Arrays that it does not name stay as they were."""
@@ -54,6 +85,9 @@ class Ledger:
                 all_rows[senders] = rows
                 rows = read_only(all_rows)
             self.state[role] = {**self.state_of(role), name: rows}
+            is_written = np.array(self.state_of(_written(role)).get(name, np.zeros(devices, bool)))
+            is_written[senders] = True
+            self.state[_written(role)] = {**self.state_of(_written(role)), name: is_written}
 
     def record(self, metrics: Metrics) -> None:
         for name, value in metrics.items():
@@ -63,6 +97,11 @@ class Ledger:
             if name in self.metrics:
                 raise ValueError(f"its metric {name!r} is another part's too; rename it")
             self.metrics[name] = float(value)
+
+
+def _written(role: str) -> str:
+    """The role under which it is kept which devices have a row of each array."""
+    return f"{role}, written"
 
 
 def _saveable(state: State) -> dict[str, Any]:

@@ -95,13 +95,13 @@ class Aggregator:
         """The round until the clients compute."""
         ledger = Ledger(dict(state))
         fading = self.scene.draw(draws) if self.scene else None
-        devices = self.selector.select(draws.round, self.scene, fading, ledger)
+        devices = self.selector.select(draws, self.scene, fading, ledger)
         return Invitation(devices, draws, fading, ledger.state, ledger.metrics)
 
     def finish(self, invitation: Invitation, updates: Updates) -> Outcome:
         """The rest of it, with the updates of those who were invited and have answered."""
         ledger, draws = Ledger(dict(invitation.state), dict(invitation.metrics)), invitation.draws
-        sent = self.coder.encode(updates, draws.round, ledger)
+        sent = self.coder.encode(updates, draws, ledger)
         reception = self.uplink.send(sent, invitation.fading, draws, ledger)  # design, superpose
         estimate = self.coder.decode(reception.vector, sent, ledger)
         return Outcome(estimate, updates, sent, reception, ledger.state, ledger.metrics)

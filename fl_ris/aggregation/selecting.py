@@ -1,13 +1,14 @@
 """Asks a selection for the devices of a round."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fl_ris.aggregation.memory import Ledger
 from fl_ris.arrays import Index, read_only
-from fl_ris.radio.fading import Paths
 from fl_ris.radio.scene import Fading, Scene
+from fl_ris.randomness import Draws
 from fl_ris.selections.base import Candidates, KnownChannels, Selected, Selection
 from fl_ris.selections.built_in import Uniform
 from fl_ris.settings import Setup, plugins
@@ -27,7 +28,7 @@ class Selector:
         return {"participation", "selection"} | self.selection.reads(self._settings)
 
     def select(
-        self, round: int, scene: Scene | None, fading: Fading | None, ledger: Ledger
+        self, draws: Draws, scene: Scene | None, fading: Fading | None, ledger: Ledger
     ) -> Index:
         """The devices' numbers, in increasing order."""
         settings, channels = self._settings, None
@@ -35,15 +36,16 @@ class Selector:
             channels = KnownChannels(
                 read_only(scene.path_amplitudes),
                 read_only(scene.placement.devices.power_mw),
-                _read_only_paths(fading.known),
+                fading.known,
             )
         candidates = Candidates(
-            round=round,
+            round=draws.shown_round,
             devices=settings.devices,
             count=settings.selected_devices,
             channels=channels,
             state=ledger.state_of("selection"),
             settings=settings,
+            draws=draws,
         )
         with plugins.blame(self._label, self.selection.select):
             selected = self.selection.select(candidates)
@@ -53,13 +55,10 @@ class Selector:
             return selected.devices if self.takes_all else _checked(selected.devices, settings)
 
 
-def _read_only_paths(paths: Paths) -> Paths:
-    direct = None if paths.direct is None else read_only(paths.direct)
-    return Paths(read_only(paths.server), read_only(paths.senders), direct)
-
-
 def _checked(devices: Any, settings: Setup) -> Index:
-    numbers = np.asarray(devices)
+    if isinstance(devices, tuple) and any(isinstance(item, Mapping) for item in devices):
+        raise ValueError("select gave a tuple; return fl_ris.Selected(devices, state=...)")
+    numbers = np.asarray(list(devices) if isinstance(devices, set) else devices)
     if not numbers.size:
         raise ValueError("it selected nobody; if no device is good enough, take the best one")
     if numbers.ndim != 1 or numbers.dtype.kind not in "iu":

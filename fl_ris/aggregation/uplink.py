@@ -50,5 +50,5 @@ class Uplink(ABC):
 
     def attack_signals(self, sent: Transmission, draws: Draws) -> Real:
         """s_m, of unit norm: [interferers, symbols], or one row that all send."""
-        target = Target(sent.overheard, self.interferers, draws.round, self.settings)
+        target = Target(sent.overheard, self.interferers, draws.shown_round, self.settings, draws)
         return unit_signals(self.attack, target)

@@ -34,6 +34,7 @@ class SchemeCheck:
     declared_unbiased: bool  # by the scheme and every codec, under a selection blind to channels
     budget: str  # the kind that the scheme declares
     measurement: Measurement  # the simulated error, bias and power
+    selects: bool  # if so, error and bias are against the mean of the selected devices
 
     @property
     def ok(self) -> bool:
@@ -53,6 +54,7 @@ class SchemeCheck:
             f"within budget:   {words[self.within_budget]} ({power})\n"
             f"matches theory:  {words[self.matches_theory]} "
             f"(NMSE {found.nmse:.4g} ± {found.nmse_stderr:.1g}{theory})"
+            + ("\ng is the mean of the selected devices, not of all." if self.selects else "")
         )
 
 
@@ -100,6 +102,7 @@ def check_scheme(scheme: Any, trials: int = 20_000, **values: Any) -> SchemeChec
         declared_unbiased=all(promises) and not aggregator.selector.selection.sees_channels,
         budget=air.scheme.budget,
         measurement=found,
+        selects=not aggregator.selector.takes_all,
     )
 
 

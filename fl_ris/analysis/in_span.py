@@ -87,7 +87,8 @@ class _Span:
 
 
 def measure_in_span(aggregator: Aggregator, air: Air, updates: Updates, trials: int) -> Measurement:
-    settings, sent = aggregator.settings, aggregator.coder.encode(updates, 1, Ledger({}))
+    settings = aggregator.settings
+    sent = aggregator.coder.encode(updates, Draws(settings.seed, 1), Ledger({}))
     link, signals = (
         air.link(sent.symbols, Ledger({})),
         air.attack_signals(sent, Draws(settings.seed, 1)),

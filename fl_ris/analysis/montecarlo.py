@@ -34,6 +34,7 @@ def sends_the_same_each_time(aggregator: Aggregator, updates: Updates) -> bool:
     selects = len(updates.devices) == aggregator.settings.devices
     if aggregator.coder.named or (selects and not aggregator.selector.takes_all):
         return False
-    sent, seed = aggregator.coder.encode(updates, 1, Ledger({})), aggregator.settings.seed
-    first, second = (aggregator.uplink.attack_signals(sent, Draws(seed, n)) for n in (1, 2))
+    trials = [Draws(aggregator.settings.seed, number, is_trial=True) for number in (1, 2)]
+    sent = aggregator.coder.encode(updates, trials[0], Ledger({}))
+    first, second = (aggregator.uplink.attack_signals(sent, draws) for draws in trials)
     return sent.symbols.layers == updates.layers and np.array_equal(first, second)

@@ -21,7 +21,7 @@ def measure_whole_rounds(aggregator: Aggregator, updates: Updates, trials: int) 
     simulated, theory = np.zeros(3), np.zeros(3)
     used, used_squares, peak = np.zeros(settings.devices), np.zeros(settings.devices), 0.0
     for trial in range(trials):
-        invitation = aggregator.begin(Draws(settings.seed, trial + 1), state={})
+        invitation = aggregator.begin(Draws(settings.seed, trial + 1, is_trial=True), state={})
         selects = len(updates.devices) == settings.devices
         outcome = aggregator.finish(
             invitation, updates.of_only(invitation.devices) if selects else updates

@@ -19,11 +19,11 @@ class CodecContext:
 
     round: int  # from 1
     dimension: int  # the length of the vectors that `encode` is given
-    device_state: State  # a row for each device that sends; zeros for one that never has
+    device_state: State  # a row for each sender; `get(name, first_value)` serves newcomers too
     state: State  # as `decode` last returned it
     side_information: Any  # in `decode`, what `encode` has passed on
     settings: Setup  # the run's, without those of the engine
-    purpose: str  # keeps the streams of codecs in a chain apart
+    purpose: str  # keeps apart the streams of a chain's codecs, and of trials
 
     @cached_property
     def rng(self) -> np.random.Generator:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fl_ris.arrays import Real, ratio, row_norms
 from fl_ris.radio.updates import Updates
-from fl_ris.randomness import complex_normal, stream
+from fl_ris.randomness import Draws, complex_normal
 from fl_ris.settings import Settings, Setup, plugins
 from fl_ris.settings.names import short_name
 from fl_ris.system.commands import data_cache
@@ -24,11 +24,12 @@ class Target:
     interferers: int  # M
     round: int  # from 1
     settings: Setup  # the run's, without those of the engine
+    draws: Draws  # the source of `rng`
 
     @cached_property
     def rng(self) -> np.random.Generator:
         """This round's random stream."""
-        return stream(self.settings.seed, "attack", self.round)
+        return self.draws.stream("attack")
 
 
 class Attack(plugins.Plugin):

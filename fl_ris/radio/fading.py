@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fl_ris.arrays import Complex, Index, Real
+from fl_ris.arrays import Complex, Index, Real, make_read_only
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,9 @@ class Paths:
     server: Complex  # h_p, [trials, elements]; ones where there is no second hop
     senders: Complex  # h_r, [trials, senders, elements]
     direct: Complex | None  # past the RIS, in units of β, [trials, senders]
+
+    def __post_init__(self) -> None:
+        make_read_only(self, "server", "senders", "direct")
 
     @property
     def cascade(self) -> Complex:

@@ -5,17 +5,23 @@ from functools import cached_property
 
 import numpy as np
 
-from fl_ris.arrays import Index, Real, row_norms
+from fl_ris.arrays import Index, Real, make_read_only, read_only, row_norms
 
 
 @dataclass(frozen=True)
 class Updates:
-    """The devices' vectors: their updates, or the symbols that a codec has made of them."""
+    """The devices' vectors: their updates, or the symbols that a codec has made of them.
+
+    All its arrays are read-only.
+    """
 
     vectors: Real  # g_k, [devices, D]
     devices: Index  # who sends, in increasing order
     weights: Real  # ω_k, which sum to one
     layers: tuple[int, ...]  # the lengths of the model's layers, which sum to D
+
+    def __post_init__(self) -> None:
+        make_read_only(self, "vectors", "devices", "weights")
 
     @classmethod
     def of(cls, vectors: Real) -> "Updates":
@@ -33,18 +39,18 @@ class Updates:
     def with_norms(self, norms: Real) -> "Updates":
         """For whoever has computed `norms` already: it saves a pass over the vectors."""
         updates = replace(self)
-        vars(updates)["norms"] = norms
+        vars(updates)["norms"] = read_only(norms)
         return updates
 
     @cached_property
     def norms(self) -> Real:
         """‖g_k‖, [devices]."""
-        return row_norms(self.vectors)
+        return read_only(row_norms(self.vectors))
 
     @cached_property
     def mean(self) -> Real:
         """g = Σ ω_k g_k, what the server wants."""
-        return self.weights.astype(self.vectors.dtype) @ self.vectors
+        return read_only(self.weights.astype(self.vectors.dtype) @ self.vectors)
 
     @cached_property
     def mean_norm(self) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fl_ris.arrays import Index, Metrics, Real, State
 from fl_ris.radio.fading import Paths
-from fl_ris.randomness import stream
+from fl_ris.randomness import Draws
 from fl_ris.settings import Setup
 from fl_ris.settings.plugins import PureFunctions
 
@@ -33,11 +33,12 @@ class Candidates:
     channels: KnownChannels | None  # None for a selection that does not see them
     state: State  # as the selection last returned it
     settings: Setup  # the run's, without those of the engine
+    draws: Draws  # the source of `rng`
 
     @cached_property
     def rng(self) -> np.random.Generator:
         """This round's random stream."""
-        return stream(self.settings.seed, "sample", self.round)
+        return self.draws.stream("sample")
 
     @property
     def strength_mw(self) -> Real:

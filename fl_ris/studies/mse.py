@@ -22,6 +22,8 @@ from fl_ris.studies.axes import check_axes, notes_on_equal_rows, unread_by_all
 from fl_ris.studies.gradients import RealGradients, read_gradients
 from fl_ris.system.commands import command
 
+_VANISHED = 1e-4  # ‖g‖ over the longest device's update
+
 
 @lists_settings(Trials, *GROUPS)
 @command()
@@ -60,10 +62,12 @@ def measure_grid(
         check_unused(out)
 
     rows: list[dict[str, Any]] = []
+    has_converged = False
     title = f"Points × placements × trials: {len(points)} × {own.placements} × {own.trials:,}"
     watcher.started(title, 0, len(points) * own.placements)
     for index, (point, settings) in enumerate(zip(grid.points, points, strict=True)):
         updates = given or real(settings, own.warmup_rounds)
+        has_converged |= not given and updates.mean_norm < _VANISHED * updates.norms.max()
         names = grid.cells(point, settings)
         for placement in range(own.placements):
             aggregator = Aggregator(settings.replace(seed=settings.seed + placement))
@@ -77,6 +81,11 @@ def measure_grid(
     idle = unread_by_all(points, [name for name in points[0].changed() if name in grid.fixed], use)
     table.attrs["notes"] = [effects.no_effect(points[0], name, use) for name in idle]
     table.attrs["notes"] += notes_on_equal_rows(table, grid.axes, ["nmse", "bias"])
+    if has_converged:
+        table.attrs["notes"].append(
+            "The task has converged in the warm-up, so ‖g‖ is next to zero and the NMSE is huge; "
+            "lower warmup_rounds"
+        )
     for note in table.attrs["notes"]:
         watcher.warn(note)
     if out:
