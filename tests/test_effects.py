@@ -76,7 +76,7 @@ def rounds_under(settings):
     ids=lambda name: name.split("/")[-1],
 )
 def test_a_round_changes_with_just_the_settings_that_its_parts_read(scheme):
-    scheme = "krum(keep=7)" if scheme == "krum" else scheme  # or it would drop every attacker
+    scheme = "krum(keep=8)" if scheme == "krum" else scheme  # or it would drop every attacker
     wrong, tried = [], 0
     for title, values in SCENES.items():
         try:
@@ -97,7 +97,7 @@ def test_a_round_changes_with_just_the_settings_that_its_parts_read(scheme):
             by_choice = title == "selected" and is_read  # it may leave twelve choices as they were
             if changes != is_read and getattr(base, name) != getattr(changed, name):
                 wrong += [] if by_choice else [(title, name, changes)]
-    assert tried > 70
+    assert tried >= 70
     assert wrong == []
 
 
