@@ -47,7 +47,6 @@ def process_state():
         "environment": dict(os.environ),
         "identity": TaskIdentity._run_id,
         "files": psutil.Process().num_fds(),
-        "children": psutil.Process().children(),
     }
 
 
@@ -58,6 +57,7 @@ def test_our_ray_admits_nobody_else_lies_in_tmpdir_and_leaves_the_process_as_it_
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     join = "import sys, ray._raylet as r; r.GcsClient(sys.argv[1]).get_all_node_info(timeout=5)"
     before, augmented = process_state(), {"task": "test_models:Augmented", "local_steps": 2}
+    earlier = set(psutil.Process().children())  # of other tests; they may end meanwhile
     with ray_session(None):
         (folder,) = scratch.glob("fl-ris-*")
         assert folder.stat().st_mode & 0o077 == 0
@@ -84,6 +84,7 @@ def test_our_ray_admits_nobody_else_lies_in_tmpdir_and_leaves_the_process_as_it_
 
     assert distance(on_ray, train(**augmented).model) < 1e-6
     assert process_state() == before
+    assert set(psutil.Process().children()) <= earlier
     assert not list(scratch.glob("fl-ris-*"))
 
 
