@@ -71,8 +71,11 @@ def in_threads(
 @contextmanager
 def numeric_libraries_on_one_thread() -> Iterator[None]:
     """Leave the cores to `in_threads`, and restore the libraries' settings afterwards."""
+    was_set = "KMP_DUPLICATE_LIB_OK" in os.environ
     from threadpoolctl import threadpool_limits
 
+    if not was_set:  # that import sets it, and the caller's environment must stay as it was
+        os.environ.pop("KMP_DUPLICATE_LIB_OK", None)
     with ExitStack() as restore:
         if torch := sys.modules.get("torch"):
             restore.callback(torch.set_num_threads, torch.get_num_threads())
