@@ -12,6 +12,7 @@ from fl_ris.tasks.examples import Shards
 
 @dataclass(frozen=True)
 class Batches:
+    round: int
     devices: Index
     rows: Index  # [devices, local steps, width]; entries past a device's count are padding
     counts: Index  # [devices]
@@ -20,7 +21,7 @@ class Batches:
         return len(self.devices)
 
     def __getitem__(self, part: slice) -> "Batches":
-        return Batches(self.devices[part], self.rows[part], self.counts[part])
+        return Batches(self.round, self.devices[part], self.rows[part], self.counts[part])
 
 
 def draw_batches(
@@ -40,4 +41,4 @@ def draw_batches(
         drawn = table[devices - span.start].reshape(shape) * sizes
         picks = np.where(sampled, drawn.astype(np.int64), picks)
     starts = shards.starts[devices - first_device, None, None]
-    return Batches(devices, shards.rows[starts + picks], counts[:, 0, 0])
+    return Batches(round, devices, shards.rows[starts + picks], counts[:, 0, 0])

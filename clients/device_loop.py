@@ -1,73 +1,82 @@
-"""The reference way to compute updates: one device after another, for any model."""
+"""The reference way to compute updates: each device on its own, for any model."""
+
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
+from torch import Tensor
 
+from fl_ris.arrays import Real
 from fl_ris.messages.protocol import Reply
 from fl_ris.settings import Settings
-from fl_ris.system.machine import in_threads
+from fl_ris.system.machine import share_out
 from fl_ris.tasks.examples import Examples
-from fl_ris.tasks.generators import kept_generators, reseed
+from fl_ris.tasks.generators import kept_generators
 from fl_ris.tasks.layout import Arrays, ModelState, changed
 from fl_ris.tasks.learner import Learner
 
 from .batches import Batches
+from .local_steps import take_local_steps
+from .turns import Turn
 
 
 class DeviceLoop:
-    """An update is (w - w′) / lr: the sum of the local steps, or the gradient for one step."""
+    def __init__(self, settings: Settings, train: Examples, threads: int) -> None:
+        self._settings, self._train, self._threads = settings, train, threads
+        self._learners: list[Learner] = []  # one for each thread
 
-    def __init__(self, settings: Settings, train: Examples) -> None:
-        self._settings, self._train = settings, train
-        self._learners = [Learner(settings)]  # one for each thread
-
-    def add_threads(self, threads: int) -> None:
-        self._learners += [Learner(self._settings) for _ in range(threads - len(self._learners))]
-
-    def fill(self, reply: Reply, state: ModelState, batches: Batches, lr: float) -> None:
-        """On several threads, which is right only if nothing draws random numbers."""
-        threads, changes = min(len(self._learners), len(batches)), dict[int, Arrays]()
-
-        def run_share(thread: int) -> None:
-            for row in range(thread, len(batches), threads):
-                changes[row] = self._train_device(thread, reply, row, state, batches, lr)
-
-        list(in_threads(run_share, range(threads), threads))
-        _put_buffers(reply, state, changes)
-
-    def fill_seeded(
-        self, reply: Reply, state: ModelState, batches: Batches, lr: float, round: int
+    def fill(
+        self, reply: Reply, state: ModelState, batches: Batches, lr: float, is_seeded: bool
     ) -> None:
-        """On one thread, with the global generators seeded for each device."""
-        changes = {}
-        with kept_generators():
-            for row, device in enumerate(batches.devices.tolist()):
-                reseed(self._settings.seed, "dropout", round, device)
-                changes[row] = self._train_device(0, reply, row, state, batches, lr)
+        """Unless it `is_seeded`, the result is right only if nothing draws random numbers."""
+        threads = min(self._threads, len(batches))
+        self._learners += [Learner(self._settings) for _ in range(threads - len(self._learners))]
+        idle, lock, changes = list(self._learners), threading.Lock(), dict[int, Arrays]()
+
+        def run(row: int) -> None:
+            work = partial(
+                self._train_device, learner := idle.pop(), reply, row, state, batches, lr
+            )
+            if is_seeded:
+                turn = Turn(lock)
+                with turn.taken(self._settings.seed, batches.round, int(batches.devices[row])):
+                    changes[row] = work(turn.lend_during_backward if threads > 1 else None)
+            else:
+                changes[row] = work(None)
+            idle.append(learner)
+
+        with kept_generators() if is_seeded else nullcontext():
+            share_out(run, range(len(batches)), threads, joins_in=not is_seeded)
         _put_buffers(reply, state, changes)
 
     def _train_device(
-        self, thread: int, reply: Reply, row: int, start: ModelState, batches: Batches, lr: float
+        self,
+        learner: Learner,
+        reply: Reply,
+        row: int,
+        start: ModelState,
+        batches: Batches,
+        lr: float,
+        before_backward: Callable[[Tensor], None] | None,
     ) -> Arrays:
         """Write one device's update and loss into the reply. Gives the buffers that it changed."""
-        learner, update, local = self._learners[thread], reply.vectors[row], start
-        decay, mu = learner.task.weight_decay, self._settings.proximal_mu
-        momentum = self._settings.local_momentum
-        for step, rows in enumerate(batches.rows[row, :, : batches.counts[row]]):
-            if step > 0:
-                weights = start.weights - lr * (update + decay * start.weights)
-                local = ModelState(weights, local.buffers)
-            loss, gradient, after = learner.gradient(local, self._train.take(rows))
-            if step == 0:  # the caller adds the penalty at the start, for every path
-                reply.losses[row], update[:] = loss, gradient
-                velocity = gradient + decay * start.weights if momentum else 0.0
-            else:
-                pulls = mu * (local.weights - start.weights) + decay * local.weights
-                velocity = momentum * velocity + gradient + pulls
-                update += velocity
-            if not np.array_equal(after.weights, local.weights):  # as Embedding's max_norm does
-                update += (local.weights - after.weights) / lr
-            local = after
-        return changed(start.buffers, local.buffers)
+        buffers = start.buffers
+
+        def gradient_at(step: int, weights: Real, out: Real) -> Real | None:
+            nonlocal buffers
+            batch = self._train.take(batches.rows[row, step, : batches.counts[row]])
+            state = ModelState(weights, buffers)
+            loss, out[:], after = learner.gradient(state, batch, before_backward)
+            if step == 0:
+                reply.losses[row] = loss
+            buffers = after.buffers
+            return None if np.array_equal(after.weights, weights) else weights - after.weights
+
+        decay = learner.task.weight_decay
+        take_local_steps(gradient_at, start.weights, reply.vectors[row], lr, decay, self._settings)
+        return changed(start.buffers, buffers)
 
 
 def _put_buffers(reply: Reply, state: ModelState, changes: dict[int, Arrays]) -> None:

@@ -1,163 +1,161 @@
-"""Many devices' gradients from one forward and one backward pass.
+"""Many devices' gradients from one forward and one backward pass in each local step."""
 
-The pass gives each layer's input x and the gradient δ at its output, example by example. A
-device's weight gradient is then Σ δ xᵀ over its own examples.
-"""
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fl_ris.arrays import Index, Real
 from fl_ris.messages.protocol import Reply
+from fl_ris.randomness import torch_seed
 from fl_ris.settings import Settings
-from fl_ris.system.machine import in_threads
+from fl_ris.system.machine import share_out
 from fl_ris.tasks.base import Task, is_per_example
 from fl_ris.tasks.examples import Examples
-from fl_ris.tasks.generators import seeded
+from fl_ris.tasks.generators import kept_generators, reseed, seeded
 from fl_ris.tasks.layout import ModelState
 from fl_ris.tasks.learner import Learner
 
 from .batches import Batches
-from .tracing import tapped
+from .local_steps import take_local_steps
+from .tape import Devices, Tape
+from .tracing import PROBE_SIZES, tapped
 
 _FLOATS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}  # of all layers' outputs; the CPU's was tuned
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()
-_LEAST_PRODUCTS_FOR_ONEDNN = 4_000_000
 
 
 class OnePass:
-    """Raises at construction unless the model provably treats each example on its own.
+    """Raises at construction unless the model provably keeps the devices' batches apart.
 
     Only the model is shared. A task's `prepare` and `loss` see one device's batch at a time, as in
     the loop, unless they are declared `per_example`.
     """
 
     def __init__(self, settings: Settings, train: Examples, threads: int) -> None:
-        self._learner, self._train, self._threads = Learner(settings), train, threads
-        task, model, places = self._learner.task, self._learner.model, self._learner.layout.places
-        if settings.local_steps > 1 or type(task).gradient is not Task.gradient:
+        self._settings, self._train, self._threads = settings, train, threads
+        self._learner = learner = Learner(settings)
+        task, model, places = learner.task, learner.model, learner.layout.places
+        if type(task).gradient is not Task.gradient:
             raise ValueError("an update is not the gradient of the loss")
+        self.may_draw = not (_is_ours(task.prepare) and _is_ours(task.loss))
         with seeded(settings.seed, "trace"):
-            example = task.prepare(train.take(np.zeros(2, np.int64)).inputs)[:1]
-        self._input_shape = example.shape[1:]
-        self._forward, floats = tapped(model, example)
-        self._chunk_examples = _FLOATS_PER_CHUNK[settings.accelerator] // floats
+            probes = [task.prepare(train.take(np.zeros(n, np.int64)).inputs) for n in PROBE_SIZES]
+            self._traced = tapped(model, probes)
+        if self._traced.has_dropout and settings.accelerator != "cpu":
+            raise ValueError("on a GPU, dropout draws in a kernel of its own")
+        draws_in_turns = self._traced.has_dropout and settings.local_steps > 1
+        if train.is_random and (self.may_draw or draws_in_turns):
+            raise ValueError("the batches cannot be drawn ahead of all else")
+        self._drawing = threading.Lock()
+        self._input_shape = probes[0].shape[1:]
+        model.requires_grad_(False).to(memory_format=torch.channels_last)  # pools faster
         self._places = {p: places[name] for name, p in model.named_parameters() if name in places}
-        for parameter in self._places:
-            parameter.requires_grad_(False)
+        self._buffers = {name: b for name, b in model.named_buffers() if b in self._traced.buffers}
 
-    def fill(self, reply: Reply, state: ModelState, batches: Batches) -> None:
-        """The chunks do not depend on the threads, so neither does any bit of the result."""
+    def fill(self, reply: Reply, state: ModelState, batches: Batches, lr: float) -> None:
         self._learner.load(state)
-        most = max(self._chunk_examples // batches.rows.shape[2], 1)
-        chunks = -(-len(batches) // most)
-        bounds = [len(batches) * chunk // chunks for chunk in range(chunks + 1)]
+        for name in self._buffers:
+            reply.buffers[name] = state.buffers[name][None].repeat(len(batches), axis=0)
 
-        def run(part: slice) -> None:
-            self._chunk(batches[part], reply.vectors[part], reply.losses[part])
+        def run(chunk: slice) -> None:
+            self._train_chunk(reply.part(chunk), state.weights, batches[chunk], lr)
 
-        list(in_threads(run, list(map(slice, bounds, bounds[1:])), self._threads))
+        share_out(run, self._chunks(batches), self._threads)
 
-    def _prepared(self, inputs: Tensor, counts: Index) -> Tensor:
-        prepare, width = self._learner.task.prepare, len(inputs) // len(counts)
+    def _chunks(self, batches: Batches) -> list[slice]:
+        """They do not depend on the threads, so neither does any bit of the result."""
+        devices, _, width = batches.rows.shape
+        floats = devices * width * self._traced.floats_per_example
+        size = floats / _FLOATS_PER_CHUNK[self._settings.accelerator]
+        # An even number keeps two cores busy, unless there is too little to divide.
+        count = min(2 * math.ceil(size / 2), devices) if size > 1 / 4 else 1
+        bounds = [devices * chunk // count for chunk in range(count + 1)]
+        return list(map(slice, bounds, bounds[1:]))
+
+    def _train_chunk(self, reply: Reply, start: Real, batches: Batches, lr: float) -> None:
+        settings, accelerator = self._settings, self._settings.accelerator
+        buffers = {
+            buffer: torch.from_numpy(reply.buffers[name]).to(accelerator)
+            for name, buffer in self._buffers.items()
+        }
+        if self._train.is_random:
+            train, batches, generators = self._drawn(batches)
+        else:
+            train, generators = self._train, self._generators(batches)
+        devices = Devices(batches.counts.tolist(), buffers, generators)
+
+        def gradient_at(step: int, weights: Real, out: Real) -> None:
+            batch = train.take(batches.rows[:, step, : batches.counts.max()])
+            own_weights = torch.from_numpy(weights).to(accelerator) if step else None
+            tape = Tape(devices, self._places, own_weights)
+            outputs = self._traced.forward(self._prepared(batch.inputs, devices), tape)
+            losses = self._losses(outputs, batch.targets, batches.counts)
+            if step == 0:
+                reply.losses[:] = losses.numpy(force=True)
+            target = torch.from_numpy(out)
+            if losses.is_cpu:
+                tape.write_gradients(losses.sum(), target)
+            else:
+                tape.write_gradients(losses.sum(), on_gpu := losses.new_empty(out.shape).float())
+                target.copy_(on_gpu)
+
+        decay = self._learner.task.weight_decay
+        take_local_steps(gradient_at, start, reply.vectors, lr, decay, settings)
+        if accelerator != "cpu":
+            for name, buffer in self._buffers.items():
+                reply.buffers[name][:] = buffers[buffer].numpy(force=True)
+
+    def _generators(self, batches: Batches) -> list[torch.Generator]:
+        """Seeded as the loop seeds the global one."""
+        devices = batches.devices.tolist() if self._traced.has_dropout else []
+        seeds = (torch_seed(self._settings.seed, "dropout", batches.round, k) for k in devices)
+        return [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    def _drawn(self, batches: Batches) -> tuple[Examples, Batches, list[torch.Generator]]:
+        """Random examples as the loop would draw them, the batches as rows of those, and the
+        generators as that leaves them."""
+        drawn, generators, rows, first = [], [], np.zeros_like(batches.rows), 0
+        with self._drawing, kept_generators():
+            for row, device in enumerate(batches.devices.tolist()):
+                reseed(self._settings.seed, "dropout", batches.round, device)
+                for step, chosen in enumerate(batches.rows[row, :, : batches.counts[row]]):
+                    drawn.append(self._train.take(chosen))
+                    rows[row, step] = first + np.arange(rows.shape[2]).clip(max=len(chosen) - 1)
+                    first += len(chosen)
+                generators.append(torch.default_generator.clone_state())
+        inputs, targets = (
+            torch.cat([d.inputs for d in drawn]),
+            torch.cat([d.targets for d in drawn]),
+        )
+        return Examples(inputs, targets), replace(batches, rows=rows), generators
+
+    def _prepared(self, inputs: Tensor, devices: Devices) -> Tensor:
+        prepare, count = self._learner.task.prepare, len(inputs)
         if is_per_example(prepare):
             inputs = prepare(inputs)
         else:
-            own = [prepare(x[:count]) for x, count in zip(inputs.split(width), counts, strict=True)]
-            if [len(x) for x in own] != counts.tolist():
-                raise ValueError("prepare changes the number of examples")
-            inputs = torch.cat([x if len(x) == width else _padded(x, width) for x in own])
-        if inputs.shape[1:] != self._input_shape:
+            inputs = devices.each(lambda _, batch: prepare(batch), inputs)
+        if inputs.shape != (count, *self._input_shape):
             raise ValueError("the proof was for inputs of another shape")
         return inputs
 
-    def _losses(self, outputs: Tensor, targets: Tensor, counts: Index) -> tuple[Tensor, Real]:
-        """Losses, and their shares, [devices, losses of a device], in each device's mean loss."""
+    def _losses(self, outputs: Tensor, targets: Tensor, counts: Index) -> Tensor:
+        """Each device's mean loss, [devices]."""
         loss, width = self._learner.task.loss, len(outputs) // len(counts)
-        if is_per_example(loss):
-            losses = loss(outputs, targets)
-            shares = (np.arange(width) < counts[:, None]) / counts[:, None]  # none for padding
-            return losses.flatten(1).mean(dim=1) if losses.ndim > 1 else losses, shares.astype(
-                np.float32
-            )
-        batches = zip(outputs.contiguous().split(width), targets.split(width), counts, strict=True)
-        losses = torch.stack([loss(o[:count], t[:count]).mean() for o, t, count in batches])
-        return losses, np.ones((len(counts), 1), np.float32)
-
-    def _chunk(self, batches: Batches, vectors: Real, device_losses: Real) -> None:
-        batch = self._train.take(batches.rows)
-        tape: list[tuple[nn.Module, Tensor, Tensor]] = []
-
-        def tap(layer: nn.Module, inputs: Tensor) -> Tensor:
-            if inputs.ndim == 4 and isinstance(layer, nn.Conv2d):
-                inputs = inputs.contiguous(memory_format=torch.channels_last)
-            outputs = _apply(layer, inputs)
-            if any(parameter in self._places for parameter in layer._parameters.values()):
-                tape.append((layer, inputs.detach(), outputs.requires_grad_()))
-            return outputs
-
-        outputs = self._forward(self._prepared(batch.inputs, batches.counts), tap)
-        losses, shares = self._losses(outputs, batch.targets, batches.counts)
-        seeds = torch.from_numpy(shares).to(losses.device).view_as(losses)
-        taped = [outputs for _, _, outputs in tape]
-        deltas = torch.autograd.grad(losses, taped, seeds, materialize_grads=True)
-        device_losses[:] = np.vecdot(losses.numpy(force=True).reshape(shares.shape), shares)
-
-        target = torch.from_numpy(vectors)
-        out = target if losses.is_cpu else torch.empty_like(target, device=losses.device)
-        for (layer, inputs, _), delta in zip(tape, deltas, strict=True):
-            self._write(layer, inputs, delta, out)
-        if out is not target:
-            target.copy_(out)
-
-    def _write(self, layer: nn.Module, inputs: Tensor, delta: Tensor, out: Tensor) -> None:
-        """Put one layer's gradients into their columns of `out`, [devices, D]."""
-        devices = len(out)
-        weight, bias = (self._places.get(layer._parameters[n]) for n in ("weight", "bias"))  # type: ignore[arg-type]
-        if isinstance(layer, nn.Linear):
-            delta = delta.reshape(devices, -1, layer.out_features)
-            if weight:
-                gradients = out[:, weight].view(devices, *layer.weight.shape)
-                _products(delta.mT, inputs.reshape(devices, -1, layer.in_features), gradients)
-            if bias:
-                out[:, bias] = delta.sum(dim=1)
-            return
-        assert isinstance(layer, nn.Conv1d | nn.Conv2d)
-        geometry = (layer.stride, layer.padding, layer.dilation, False, [0], layer.groups)
-        wanted = (False, True, bias is not None)
-        for row, x, d in zip(out, inputs.chunk(devices), delta.chunk(devices), strict=True):
-            _, of_weight, of_bias = torch.ops.aten.convolution_backward(
-                d, x, layer.weight, [layer.out_channels], *geometry, wanted
-            )
-            if weight:
-                row[weight].view_as(of_weight).copy_(of_weight)
-            if bias:
-                row[bias] = of_bias
+        if not is_per_example(loss):
+            parts = outputs.contiguous().split(width), targets.split(width)
+            batches = zip(*parts, counts, strict=True)
+            return torch.stack([loss(o[:count], t[:count]).mean() for o, t, count in batches])
+        losses = loss(outputs, targets)
+        losses = losses.flatten(1).mean(dim=1) if losses.ndim > 1 else losses
+        shares = (np.arange(width) < counts[:, None]) / counts[:, None]  # none for padding
+        return (losses.view(shares.shape) * torch.from_numpy(shares).to(losses)).sum(dim=1)
 
 
-def _padded(inputs: Tensor, width: int) -> Tensor:
-    return inputs[torch.arange(width).clamp(max=len(inputs) - 1)]
-
-
-def _apply(layer: nn.Module, inputs: Tensor) -> Tensor:
-    if isinstance(layer, nn.Linear) and inputs.ndim == 2 and layer.bias is not None:
-        is_large = inputs.numel() * layer.out_features >= _LEAST_PRODUCTS_FOR_ONEDNN
-        if is_large and inputs.is_cpu and _HAS_ONEDNN and not inputs.requires_grad:
-            # On AMD cores it takes half of MKL's time. A first layer needs no backward pass.
-            return torch.ops.mkldnn._linear_pointwise(
-                inputs, layer.weight, layer.bias, "none", [], ""
-            )
-        # With many examples and few outputs, BLAS takes a third less time over W xᵀ than x Wᵀ.
-        return torch.addmm(layer.bias[:, None], layer.weight, inputs.T).T
-    outputs: Tensor = layer(inputs)
-    return outputs
-
-
-def _products(left: Tensor, right: Tensor, out: Tensor) -> None:
-    if left.shape[2] == 1:  # one example on each device: outer products
-        torch.mul(left, right, out=out)
-    elif out.is_cpu:  # NumPy is faster over many small matrices
-        np.matmul(left.numpy(), right.numpy(), out=out.numpy())
-    else:
-        torch.bmm(left, right, out=out)
+def _is_ours(method: Callable[..., Tensor]) -> bool:
+    """Our own `prepare` and `loss` draw no random numbers."""
+    return method.__module__.startswith("fl_ris.")

@@ -14,7 +14,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-TAPPED = (nn.Linear, nn.Conv1d, nn.Conv2d)
+SHARED = (nn.Linear, nn.Conv1d, nn.Conv2d)
+DROPOUTS = (nn.Dropout, nn.Dropout2d)
+TAPPED = (*SHARED, *DROPOUTS, nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
 LAYERS = (
     *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Softplus),
     *(nn.Hardswish, nn.Tanh, nn.Sigmoid, nn.Softmax, nn.LogSoftmax),
@@ -26,7 +28,7 @@ _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 _FUNCTION_NAMES = (
     *("relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus"),
     *("hardswish", "tanh", "sigmoid", "softmax", "log_softmax", "max_pool1d", "max_pool2d"),
-    *("avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d"),
+    *("avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "dropout"),
 )
 FUNCTIONS = (
     *(getattr(functional, name) for name in _FUNCTION_NAMES),

@@ -1,11 +1,12 @@
-"""Proves that a model treats each example on its own, and taps its layers if it does.
+"""Proves that a model mixes no examples outside the layers that are tapped, and taps those.
 
-A shared pass is right only then. With BatchNorm, say, it would be wrong without any sign, so
-nothing counts as safe unless it is listed.
+A shared pass is right only then. With a mean over the batch, say, it would be wrong without any
+sign, so nothing counts as safe unless it is listed.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,12 +14,22 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
-from .purity import FUNCTIONS, LAYERS, METHODS, TAPPED, is_traceable
+from .purity import DROPOUTS, FUNCTIONS, LAYERS, METHODS, SHARED, TAPPED, is_traceable
+from .stem import Stem, join_stem
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.iadd)
-_PROBE_SIZES = (7, 11)  # two, so that no size written in the model passes for the batch's
+PROBE_SIZES = (7, 11)  # two, so that no size written in the model passes for the batch's
 
-Tap = Callable[[nn.Module, Tensor], Tensor]
+# (layer, inputs, the order in memory that the model itself would give the inputs' axes)
+Tap = Callable[[nn.Module, Tensor, Sequence[int]], Tensor]
+
+
+@dataclass(frozen=True)
+class Traced:
+    forward: Callable[[Tensor, Tap], Tensor]  # it leaves each tapped layer to the tap
+    floats_per_example: int  # in all layers' outputs
+    has_dropout: bool
+    buffers: set[Tensor]  # those of the tapped layers
 
 
 class _Value(fx.Proxy):
@@ -38,6 +49,18 @@ class _Tracer(fx.proxy.GraphAppendingTracer):
         return _Value(node, self)
 
 
+def _dropout(p: float, training: bool, inplace: bool) -> nn.Module:
+    return nn.Dropout(p, inplace).train(training)
+
+
+# Functions that the tape or the stem must see as layers. Each takes its function's options.
+_AS_LAYERS: dict[Any, Callable[..., nn.Module]] = {
+    functional.dropout: _dropout,
+    functional.max_pool2d: nn.MaxPool2d,
+    **dict.fromkeys((functional.relu, torch.relu, "relu"), nn.ReLU),
+}
+
+
 def _trace(model: nn.Module) -> fx.GraphModule:
     """Unlike `fx.symbolic_trace`, this changes no class of torch's, which other threads may use."""
     root, graph = nn.Sequential(model), fx.Graph()
@@ -54,6 +77,11 @@ def _trace(model: nn.Module) -> fx.GraphModule:
     finally:
         for layer in layers.values():
             del layer.forward
+    for node in graph.nodes:
+        if node.target in _AS_LAYERS and len(node.all_input_nodes) == 1:
+            root.add_module(node.name, _AS_LAYERS[node.target](*node.args[1:], **node.kwargs))
+            node.op, node.target = "call_module", node.name
+            node.args, node.kwargs = node.args[:1], {}
     return fx.GraphModule(root, graph)
 
 
@@ -75,6 +103,8 @@ class _Inspector(fx.Interpreter):
                 raise ValueError(f"{node.target} overwrites a value that is used again")
         if node.op == "call_module":
             self.layers.append(self.submodules[str(node.target)])
+            strides = self.env[node.all_input_nodes[0]].stride()
+            node.meta["axes"] = tuple(sorted(range(len(strides)), key=lambda a: -strides[a]))
         if not isinstance(value, Tensor):  # a size, which may serve only to reshape
             safe = all(u.target in ("view", "reshape", operator.getitem) for u in node.users)
             safe &= node.op != "output"
@@ -90,8 +120,9 @@ class _Inspector(fx.Interpreter):
         if node.op == "call_module":
             layer = self.layers[-1]
             if isinstance(layer, nn.Conv1d | nn.Conv2d):
-                plain = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-                return plain and value.ndim == layer.weight.ndim
+                return value.ndim == layer.weight.ndim
+            if isinstance(layer, DROPOUTS):
+                return layer.p < 1 and (isinstance(layer, nn.Dropout) or value.ndim == 4)
             if isinstance(layer, nn.Softmax | nn.LogSoftmax):
                 return layer.dim is not None and layer.dim % value.ndim != 0
             return value.ndim > isinstance(layer, nn.Linear)
@@ -103,32 +134,40 @@ class _Inspector(fx.Interpreter):
         return node.op in ("placeholder", "output") or node.target in (*FUNCTIONS, *METHODS)
 
 
-def tapped(model: nn.Module, example: Tensor) -> tuple[Callable[[Tensor, Tap], Tensor], int]:
-    """The model as `forward(inputs, tap)`, which calls `tap(layer, inputs)` for each layer with
-    weights, and the floats that an example takes in a pass. Raises if the model is not safe."""
+def tapped(model: nn.Module, probes: Sequence[Tensor]) -> Traced:
+    """`probes` are batches of the `PROBE_SIZES`. Raises if the model is not safe."""
     if not is_traceable(model):
         raise ValueError("a trace might not show all that the model does")
     traced = _trace(model)
-    for size in _PROBE_SIZES:
+    for size, probe in zip(PROBE_SIZES, probes, strict=True):
         inspector = _Inspector(traced, size)
         with torch.no_grad():
-            inspector.run(example.expand(size, *example.shape[1:]).contiguous())
+            inspector.run(probe)
     used = [id(parameter) for layer in inspector.layers for parameter in layer.parameters()]
     if sorted(used) != sorted(map(id, model.parameters())):
         raise ValueError("a parameter is used twice, or never")
 
+    join_stem(traced)
     graph = traced.graph
     with graph.inserting_after(next(iter(graph.nodes))):
         tap = graph.placeholder("tap")
     for node in list(graph.nodes):
         if node.op == "call_method" and node.target == "view":
             node.target = "reshape"  # a tapped layer's output need not be contiguous
-        if node.op == "call_module" and type(traced.get_submodule(node.target)) in TAPPED:
+        layer = traced.get_submodule(node.target) if node.op == "call_module" else None
+        if type(layer) in (*TAPPED, Stem):
             with graph.inserting_before(node):
-                call = graph.call_method("__call__", (tap, graph.get_attr(node.target), *node.args))
-                if inspector.writes_in_place:  # the tap must keep the layer's own output
-                    call = graph.call_method("clone", (call,))
+                arguments = (tap, graph.get_attr(node.target), *node.args, node.meta["axes"])
+                call = graph.call_method("__call__", arguments)
+                if inspector.writes_in_place and isinstance(layer, SHARED):
+                    call = graph.call_method("clone", (call,))  # the tap keeps the layer's output
             node.replace_all_uses_with(call)
             graph.erase_node(node)
     traced.recompile()
-    return traced.forward, inspector.floats_per_example
+    dropouts = [layer for layer in inspector.layers if isinstance(layer, DROPOUTS)]
+    return Traced(
+        forward=traced.forward,
+        floats_per_example=inspector.floats_per_example,
+        has_dropout=any(layer.training and layer.p for layer in dropouts),
+        buffers={buffer for layer in inspector.layers for buffer in layer.buffers()},
+    )

@@ -30,7 +30,7 @@ class Trainer:
         learner = Learner(settings)
         self.layout = learner.layout
         self._settings, self._label = settings, learner.label
-        self._weight_decay, self._is_built_in = learner.task.weight_decay, learner.task.is_built_in
+        self._weight_decay = learner.task.weight_decay
         self._threads = settings.threads or default_threads()
         self._busy = threading.Lock()  # a call that timed out may still be running
         with plugins.blame(self._label), training_flags(settings.accelerator):
@@ -48,14 +48,14 @@ class Trainer:
             train = train.to(settings.accelerator)
             if own:  # the server has rehearsed on the task's data
                 rehearse(settings, train, self._shards, self._first)
-            self._loop = DeviceLoop(settings, train)
-        self.draws = train.is_random  # whether the task has drawn random numbers
+            self._loop = DeviceLoop(settings, train, self._threads)
         self.one_pass: OnePass | None = None
         with (
             suppress(Exception),
             training_flags(settings.accelerator),
         ):  # it runs the user's code, which may raise anything
             self.one_pass = OnePass(settings, train, self._threads)
+        self.draws = train.is_random and not self.one_pass  # so that the loop must be seeded
 
     def examples(self, devices: range) -> Index:
         return self._shards.sizes[devices.start - self._first : devices.stop - self._first]
@@ -75,26 +75,25 @@ class Trainer:
                 self.draws = not self._fill_unseeded(reply, state, batches, lr)
             if self.draws:
                 reply.buffers.clear()
-                self._loop.fill_seeded(reply, state, batches, lr, round)
+                self._loop.fill(reply, state, batches, lr, is_seeded=True)
             if self._weight_decay:
                 reply.vectors[:] += self._weight_decay * state.weights
                 reply.losses[:] += self._weight_decay * (state.weights @ state.weights) / 2
         return reply
 
     def _fill_unseeded(self, reply: Reply, state: ModelState, batches: Batches, lr: float) -> bool:
-        """The fast ways. Their result is void, and this gives False, if anything was drawn.
-
-        In one pass only `prepare` and `loss` could draw, and ours do not.
-        """
-        before = None if self.one_pass and self._is_built_in else Generators.now()
+        """The fast ways. Their result is void, and this gives False, if the task has drawn from
+        the global generators."""
+        before = None if self.one_pass and not self.one_pass.may_draw else Generators.now()
         if self.one_pass:
             try:
-                self.one_pass.fill(reply, state, batches)
+                self.one_pass.fill(reply, state, batches, lr)
             except Exception:  # if the task is at fault, the loop will say so
                 self.one_pass = None
         if not self.one_pass:
-            self._loop.add_threads(min(self._threads, len(batches)))
-            self._loop.fill(reply, state, batches, lr)
+            before = before or Generators.now()
+            reply.buffers.clear()
+            self._loop.fill(reply, state, batches, lr, is_seeded=False)
         if before and before.have_moved():
             before.restore()
             return False

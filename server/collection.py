@@ -30,10 +30,7 @@ class Answer:
     returned: frozenset[str] = frozenset()  # the arrays that a user's client sent back
 
     def only(self, rows: Index) -> "Answer":
-        reply = self.reply
-        kept = {name: values[rows] for name, values in reply.buffers.items()}
-        reply = Reply(reply.devices[rows], reply.vectors[rows], reply.losses[rows], kept)
-        return Answer(reply, self.examples[rows], self.content, self.returned)
+        return Answer(self.reply.part(rows), self.examples[rows], self.content, self.returned)
 
 
 @dataclass

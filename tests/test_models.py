@@ -144,6 +144,9 @@ SHARED_PASS = {
     "residual": Residual,
     "frozen": lambda: linear().requires_grad_(False),
     "zero": lambda: linear(lambda layer: nn.init.zeros_(layer.weight)),
+    "norm": lambda: nn.BatchNorm1d(WIDTH),
+    "norm_in_eval_mode": lambda: nn.BatchNorm1d(WIDTH).eval(),
+    "dropout": lambda: nn.Dropout(0.3),
 }
 LOOP = {
     "no_grad": NoGrad,
@@ -157,9 +160,6 @@ LOOP = {
     "complex": Complex,
     "embedded": Embedded,
     "tied": tied,
-    "norm": lambda: nn.BatchNorm1d(WIDTH),
-    "norm_in_eval_mode": lambda: nn.BatchNorm1d(WIDTH).eval(),
-    "dropout": lambda: nn.Dropout(0.3),
     "weight_norm": lambda: nn.utils.parametrizations.weight_norm(linear()),
     "spectral_norm": lambda: nn.utils.parametrizations.spectral_norm(linear()),
     "patched": lambda: linear(patch),

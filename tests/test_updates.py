@@ -1,5 +1,7 @@
 """Splits, batches, and the updates against a loop written here."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from hypothesis import given, strategies as st
 from support import BLOBS, EXAMPLES, distance, flat, train
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import fl_ris
 from fl_ris.clients import Trainer
@@ -96,6 +99,42 @@ class Centred(nn.Module):
         return x - 1e-6 * x.mean(dim=0)  # too slight for a numerical probe to notice
 
 
+class Functional(nn.Module):
+    """As in PyTorch's own example for MNIST."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.drop, self.head = nn.Conv2d(2, 5, 2), nn.Dropout2d(0.4), nn.Linear(45, 3)
+
+    def forward(self, x):
+        x = functional.max_pool2d(self.conv(x).relu(), 3, 2, 1)
+        x = functional.dropout(self.drop(self.drop(x)), 0.2, training=self.training)
+        return self.head(functional.dropout(torch.flatten(x, 1), training=False))
+
+
+def pooled(*layers, **pooling):
+    stem = (nn.Conv2d(2, 4, 3, padding=1), *layers, nn.MaxPool2d(2, **pooling))
+    return nn.Sequential(*stem, nn.Conv2d(4, 5, 2), nn.Dropout(0.3), nn.Flatten(), nn.Linear(20, 3))
+
+
+class DrawsInBackward(nn.Module):
+    """Recomputes its dropout there, and adds noise to the gradient from three generators."""
+
+    def forward(self, x):
+        x = checkpoint(nn.Dropout(0.5), x, use_reentrant=False)
+        x.register_hook(lambda g: g * (torch.rand_like(g) + np.random.rand() + random.random()))  # noqa: NPY002
+        return x
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(9, 3, 8, dropout=0.3, batch_first=True)
+
+    def forward(self, x):
+        return self.layer(x.flatten(2))
+
+
 MODELS = {  # with whether one pass may serve
     "residual": (lambda: Net(nn.GELU()), True),
     "frozen layer": (lambda: frozen(Net(nn.Identity())), True),
@@ -107,12 +146,26 @@ MODELS = {  # with whether one pass may serve
         lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(2, 3, 36), nn.Flatten(), nn.LogSoftmax(1)),
         True,
     ),
-    "batch norm": (lambda: Net(nn.BatchNorm2d(4)), False),
+    "batch norm": (lambda: Net(nn.BatchNorm2d(4)), True),
     "batch norm without buffers": (
         lambda: Net(nn.BatchNorm2d(4, affine=False, track_running_stats=False)),
-        False,
+        True,
     ),
-    "dropout": (lambda: Net(nn.Dropout(0.3)), False),
+    "other norms": (lambda: Net(nn.Sequential(nn.GroupNorm(2, 4), nn.LayerNorm([3, 3]))), True),
+    "dropout": (lambda: Net(nn.Dropout(0.3)), True),
+    "dropout in channels last": (
+        lambda: pooled(nn.Dropout(0.3)).to(memory_format=torch.channels_last),
+        True,
+    ),
+    "functional": (Functional, True),
+    "reflected padding": (lambda: Net(nn.Conv2d(4, 4, 3, 1, "same", padding_mode="reflect")), True),
+    "stem": (lambda: pooled(nn.BatchNorm2d(4, momentum=0.3), nn.ReLU(inplace=True)), True),
+    "long stem": (lambda: pooled(nn.ReLU(), nn.Conv2d(4, 4, 2, 1, 1, 2, bias=False)), True),
+    "stem with a mean over all steps": (lambda: pooled(nn.BatchNorm2d(4, momentum=None)), True),
+    "frozen stem": (lambda: pooled(nn.Conv2d(4, 4, 1).requires_grad_(False)), True),
+    "no stem": (lambda: pooled(nn.Tanh(), ceil_mode=True), True),
+    "attention": (lambda: Net(Attention()), False),
+    "draws in the backward pass": (lambda: Net(DrawsInBackward()), False),
     "softmax over the batch": (lambda: Net(nn.Softmax(0)), False),
     "mean over the batch": (lambda: Net(Centred()), False),
     "shared layer": (shared, False),
@@ -164,43 +217,62 @@ class Clipped(Zoo):
         return loss, gradient.clamp(-1e3, 1e3)  # so wide that no probe would notice
 
 
-def looped(settings, round):
-    """Each device's gradient from a model of its own."""
-    federation, rows = Learner(settings).task.deal(settings), []
+def looped(settings, round, lr):
+    """Each device's sum of gradients, first loss and buffers, from a model of its own."""
+    federation, devices = Learner(settings).task.deal(settings), []
     batches = draw_batches(federation.shards, 0, np.arange(settings.devices), round, settings)
     for device in range(settings.devices):
-        learner, chosen = Learner(settings), batches.rows[device, 0, : batches.counts[device]]
-        inputs, targets = federation.train.inputs[chosen], federation.train.targets[chosen]
+        task, model = (learner := Learner(settings)).task, learner.model
+        trained = [p for p in model.parameters() if p.requires_grad]
+        optimizer, total, losses = torch.optim.SGD(trained, lr), 0, []
         with seeded(settings.seed, "dropout", round, device):
-            learner.task.loss(
-                learner.model(learner.task.prepare(inputs)), targets
-            ).mean().backward()
-        rows.append(
-            torch.cat([p.grad.flatten() for p in learner.model.parameters() if p.requires_grad])
-        )
-    return torch.stack(rows).numpy()
+            for rows in batches.rows[device, :, : batches.counts[device]]:
+                batch = federation.train.take(rows)
+                losses.append(task.loss(model(task.prepare(batch.inputs)), batch.targets).mean())
+                optimizer.zero_grad()
+                losses[-1].backward()
+                total = total + torch.cat([p.grad.flatten() for p in trained])
+                optimizer.step()
+        devices.append((total.numpy(), losses[0].item(), dict(model.named_buffers())))
+    return devices
 
 
 def check_against_loop(settings, is_one_pass):
-    trainer, expected = Trainer(settings), looped(settings, 3)
-    found = trainer.updates(Learner(settings).state(), np.arange(settings.devices), 3, 0.1).vectors
+    trainer, state = Trainer(settings), Learner(settings).state()
+    found = trainer.updates(state, np.arange(settings.devices), 3, 0.01)
     assert bool(trainer.one_pass and not trainer.draws) == is_one_pass
-    assert np.all(
-        np.linalg.norm(found - expected, axis=1) <= 1e-4 * np.linalg.norm(expected, axis=1)
-    )
+    for device, (update, loss, buffers) in enumerate(looped(settings, 3, 0.01)):
+        assert np.linalg.norm(found.vectors[device] - update) <= 1e-4 * np.linalg.norm(update)
+        assert found.losses[device] == pytest.approx(loss, rel=1e-5)
+        for name, values in buffers.items():
+            np.testing.assert_allclose(found.buffers[name][device], values, atol=1e-5)
 
 
+UNEQUAL_BATCHES = {"devices": 6, "split": "dirichlet", "dirichlet_alpha": 2, "batch_size": 18}
+
+
+@pytest.mark.parametrize("local_steps", [1, 3])
 @pytest.mark.parametrize("name", MODELS)
-def test_updates_equal_a_per_device_loop(name):
-    values = {
-        "devices": 6,
-        "split": "dirichlet",
-        "dirichlet_alpha": 2,
-        "batch_size": 18,
-    }  # unequal batches
-    check_against_loop(
-        fl_ris.Settings(task=f"test_updates:Zoo(name={name})", **values), MODELS[name][1]
-    )
+def test_updates_equal_a_per_device_loop(name, local_steps):
+    task = f"test_updates:Zoo(name={name})"
+    settings = fl_ris.Settings(task=task, local_steps=local_steps, threads=3, **UNEQUAL_BATCHES)
+    check_against_loop(settings, MODELS[name][1])
+
+
+@pytest.mark.parametrize("name", ["residual", "stem", "functional"])
+def test_a_device_alone_in_its_pass_gets_the_same_update(name):
+    settings = fl_ris.Settings(task=f"test_updates:Zoo(name={name})", devices=1, local_steps=2)
+    check_against_loop(settings, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "local_steps", "is_one_pass"),
+    [("", 3, True), (", model=cnn", 1, True), (", model=cnn", 2, False)],
+)
+def test_augmented_batches_are_those_of_the_loop(options, local_steps, is_one_pass):
+    values = {"devices": 5, "split": "two-sizes", "batch_size": 120, "local_steps": local_steps}
+    settings = fl_ris.Settings(task=f"mnist-5k(augment=true{options})", **values)
+    check_against_loop(settings, is_one_pass)
 
 
 @pytest.mark.parametrize(
@@ -237,8 +309,16 @@ def test_evaluation_leaves_the_data_alone_and_gives_no_accuracy_that_it_cannot_k
     assert (summary["score"], summary["test_accuracy"]) == ("test_loss", None)
 
 
-def test_no_bit_depends_on_the_threads():
-    models = [train(devices=120, batch_size=30, threads=n, rounds=3).model for n in (1, 3)]
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"devices": 120, "batch_size": 30},
+        {"task": "mnist-5k(model=cnn, augment=true)"},
+        {"task": "test_updates:Zoo(name=attention)", "local_steps": 2},
+    ],
+)
+def test_no_bit_depends_on_the_threads(values):
+    models = [train(**values, threads=n, rounds=3).model for n in (1, 3)]
     np.testing.assert_array_equal(*map(flat, models))
 
 

@@ -113,6 +113,11 @@ class Reply:
     losses: Real
     buffers: dict[str, Any]  # the new values, [devices, ...], of those that any device changed
 
+    def part(self, rows: slice | Index) -> "Reply":
+        """Some devices' rows. Those of a slice are views."""
+        buffers = {name: values[rows] for name, values in self.buffers.items()}
+        return Reply(self.devices[rows], self.vectors[rows], self.losses[rows], buffers)
+
     def to_content(self) -> RecordDict:
         updates = {"devices": self.devices, "vectors": self.vectors, "losses": self.losses}
         content = RecordDict({"updates": pack(updates)})

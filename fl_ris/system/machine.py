@@ -5,8 +5,9 @@ import math
 import os
 import platform
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
@@ -68,6 +69,34 @@ def in_threads(
     return _pool(threads).map(work, items)
 
 
+def share_out(
+    work: Callable[[Item], None], items: Sequence[Item], threads: int, joins_in: bool = True
+) -> None:
+    """Do the work on so many threads, each taking the next item. None outlasts this call.
+
+    Unless this thread `joins_in`, it only waits, so that Ctrl-C cannot strike within the work.
+    """
+    waiting, count = iter(items), min(threads, len(items))
+
+    def work_on() -> None:
+        try:
+            for item in waiting:
+                work(item)
+        finally:
+            deque(waiting, maxlen=0)  # after an error, nothing more is begun
+
+    if count == 1:
+        return work_on()
+    helpers = [_pool(threads).submit(work_on) for _ in range(count - joins_in)]
+    try:
+        work_on() if joins_in else wait(helpers)
+    finally:
+        deque(waiting, maxlen=0)
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+
+
 @contextmanager
 def numeric_libraries_on_one_thread() -> Iterator[None]:
     """Leave the cores to `in_threads`, and restore the libraries' settings afterwards."""
@@ -80,6 +109,7 @@ def numeric_libraries_on_one_thread() -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             restore.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
+            _pool.cache_clear()  # a thread keeps the number that it has first seen
         restore.enter_context(threadpool_limits(1, user_api="blas"))
         yield
 

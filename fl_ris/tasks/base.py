@@ -111,12 +111,7 @@ class Task(Plugin):
 
     def gradient(self, model: nn.Module, batch: Examples) -> tuple[Tensor, Tensor]:
         """The mean loss of one batch, and its gradient as one vector, without the penalty."""
-        loss = self.loss(model(self.prepare(batch.inputs)), batch.targets).mean()
-        trainable = [p for p in model.parameters() if p.requires_grad]
-        for parameter in trainable:
-            parameter.grad = None
-        loss.backward()
-        return loss.detach(), torch.cat([_gradient_of(parameter) for parameter in trainable])
+        return differentiated(mean_loss(self, model, batch), model)
 
 
 class OneRowEach(Task):
@@ -130,8 +125,23 @@ def _are_class_scores(outputs: Any) -> bool:
     return isinstance(outputs, Tensor) and outputs.ndim == 2 and outputs.shape[1] > 1
 
 
+def mean_loss(task: Task, model: nn.Module, batch: Examples) -> Tensor:
+    return task.loss(model(task.prepare(batch.inputs)), batch.targets).mean()
+
+
+def differentiated(loss: Tensor, model: nn.Module) -> tuple[Tensor, Tensor]:
+    """The loss, and its gradient as one vector."""
+    trainable = [p for p in model.parameters() if p.requires_grad]
+    for parameter in trainable:
+        parameter.grad = None
+    loss.backward()
+    return loss.detach(), torch.cat([_gradient_of(parameter) for parameter in trainable])
+
+
 def _gradient_of(parameter: Tensor) -> Tensor:
-    gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
+    gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+    if gradient.layout != torch.strided:
+        gradient = gradient.to_dense()
     if gradient.is_complex():
         gradient = torch.view_as_real(gradient.resolve_conj())
     return gradient.reshape(-1)

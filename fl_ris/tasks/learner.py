@@ -1,6 +1,6 @@
 """A task's model, bound to the state that the server keeps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ from fl_ris.arrays import Real
 from fl_ris.errors import InputError
 from fl_ris.settings import Settings, plugins
 from fl_ris.settings.names import short_name
-from fl_ris.tasks.base import Task
+from fl_ris.tasks.base import Task, differentiated, mean_loss
 from fl_ris.tasks.examples import Examples
 from fl_ris.tasks.layout import Layout, ModelState
 from fl_ris.tasks.models import initial_model
@@ -39,10 +39,12 @@ class Learner:
         self._homes: dict[str, Any] = {name: homes[id(t)] for name, t in tensors.items()}
 
     def _tensors(self) -> dict[str, torch.Tensor]:
-        return {name: registry[key].detach() for name, (registry, key) in self._homes.items()}
+        return {name: registry[key].data for name, (registry, key) in self._homes.items()}
 
     def state(self) -> ModelState:
-        state = self.layout.state_of({name: t.cpu().numpy() for name, t in self._tensors().items()})
+        state = self.layout.state_of(
+            {name: t.numpy(force=True) for name, t in self._tensors().items()}
+        )
         return ModelState(state.weights, {name: a.copy() for name, a in state.buffers.items()})
 
     def load(self, state: ModelState) -> None:
@@ -53,11 +55,23 @@ class Learner:
             else:
                 tensor.copy_(torch.tensor(arrays[name]))
 
-    def gradient(self, state: ModelState, batch: Examples) -> tuple[float, Real, ModelState]:
-        """A batch's loss and gradient at `state`, and the state that the forward pass leaves."""
+    def gradient(
+        self,
+        state: ModelState,
+        batch: Examples,
+        before_backward: Callable[[torch.Tensor], None] | None = None,
+    ) -> tuple[float, Real, ModelState]:
+        """A batch's loss and gradient at `state`, and the state that the forward pass leaves.
+
+        `before_backward` is shown the loss, unless the task has a `gradient` of its own.
+        """
         self.load(state)
-        loss, gradient = self.task.gradient(self.model, batch)
-        return float(loss), gradient.cpu().numpy(), self.state()
+        if before_backward and type(self.task).gradient is Task.gradient:
+            before_backward(loss := mean_loss(self.task, self.model, batch))
+            loss, gradient = differentiated(loss, self.model)
+        else:
+            loss, gradient = self.task.gradient(self.model, batch)
+        return float(loss), gradient.numpy(force=True), self.state()
 
 
 @contextmanager
