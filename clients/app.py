@@ -49,17 +49,18 @@ def enrol(message: Message, context: Context) -> Message:
 @app.train()
 def train(message: Message, context: Context) -> Message:
     _, hosted, trainer = _node(message, context)
-    config: Any = message.content.config_records["config"]
+    content: Any = message.content
+    config = content["config"]
     chosen = config.get(protocol.CHOSEN)
     devices = np.arange(hosted.start, hosted.stop) if chosen is None else np.array(chosen)
-    state = trainer.layout.state_of(protocol.unpack(message.content.array_records["arrays"]))
+    state = trainer.layout.state_of(protocol.unpack(content["arrays"]))
     reply = trainer.updates(state, devices, config[protocol.ROUND], config[protocol.LEARNING_RATE])
     return Message(reply.to_content(), reply_to=message)
 
 
 def _node(message: Message, context: Context) -> tuple[NodeConfig, range, Trainer]:
     """Everything that a node needs is in each message: a SuperNode keeps no process alive."""
-    text = str(message.content.config_records["config"][protocol.SETTINGS])
+    text = str(message.content["config"][protocol.SETTINGS])
     config, hosted = _config(text, tuple(context.node_config.items()))
     own = (config.data_file, hosted) if config.data_file else None
     return config, hosted, _trainer(text, config.data_dir, config.threads, own, context.run_id)

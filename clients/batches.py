@@ -31,14 +31,18 @@ def draw_batches(
 
     A device's draws are its own row of the round's table, whichever node hosts it.
     """
-    sizes = shards.sizes[devices - first_device, None, None]
+    shard = devices - first_device
+    sizes, starts = shards.sizes[shard, None, None], shards.starts[shard, None, None]
     counts = np.minimum(sizes, settings.batch_size)
-    shape = (len(devices), settings.local_steps, int(counts.max()))
-    picks = np.broadcast_to(np.minimum(np.arange(shape[2]), sizes - 1), shape)
-    if (sampled := sizes > settings.batch_size).any():
+    steps, width = settings.local_steps, int(counts.max())
+    is_sampled, picks = (
+        sizes > settings.batch_size,
+        np.zeros((len(devices), steps, width), np.int64),
+    )
+    if is_sampled.any():
         span = range(int(devices[0]), int(devices[-1]) + 1)
-        table = uniform_rows(settings.seed, "batches", round, span, shape[1] * shape[2])
-        drawn = table[devices - span.start].reshape(shape) * sizes
-        picks = np.where(sampled, drawn.astype(np.int64), picks)
-    starts = shards.starts[devices - first_device, None, None]
+        table = uniform_rows(settings.seed, "batches", round, span, steps * width)
+        picks[:] = table[devices - span.start].reshape(picks.shape) * sizes
+    if not is_sampled.all():
+        picks = np.where(is_sampled, picks, np.minimum(np.arange(width), sizes - 1))
     return Batches(round, devices, shards.rows[starts + picks], counts[:, 0, 0])

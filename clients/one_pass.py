@@ -72,7 +72,7 @@ class OnePass:
         floats = devices * width * self._traced.floats_per_example
         size = floats / _FLOATS_PER_CHUNK[self._settings.accelerator]
         # An even number keeps two cores busy, unless there is too little to divide.
-        count = min(2 * math.ceil(size / 2), devices) if size > 1 / 4 else 1
+        count = min(2 * math.ceil(size / 2), devices) if size > 1 / 2 else 1
         bounds = [devices * chunk // count for chunk in range(count + 1)]
         return list(map(slice, bounds, bounds[1:]))
 
@@ -152,6 +152,8 @@ class OnePass:
             return torch.stack([loss(o[:count], t[:count]).mean() for o, t, count in batches])
         losses = loss(outputs, targets)
         losses = losses.flatten(1).mean(dim=1) if losses.ndim > 1 else losses
+        if counts.min() == width:
+            return losses.view(-1, width).mean(dim=1)
         shares = (np.arange(width) < counts[:, None]) / counts[:, None]  # none for padding
         return (losses.view(shares.shape) * torch.from_numpy(shares).to(losses)).sum(dim=1)
 

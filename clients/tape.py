@@ -69,7 +69,7 @@ class Tape:
         else:
             outputs = self._linear_with_own_weights(layer, inputs)
         if any(parameter in self._places for parameter in layer._parameters.values()):
-            self._shared.append((layer, inputs.detach(), outputs.requires_grad_()))
+            self._shared.append((layer, inputs.data, outputs.requires_grad_()))
         return outputs
 
     def write_gradients(self, loss: Tensor, out: Tensor) -> None:
@@ -77,8 +77,10 @@ class Tape:
         taped = [entry[2] for entry in (*self._shared, *self._copies)]
         found = iter(torch.autograd.grad(loss, taped, materialize_grads=True))
         for layer, inputs, _ in self._shared:
-            write = self._write_linear if isinstance(layer, nn.Linear) else self._write_convolution
-            write(layer, inputs, next(found), out)
+            if isinstance(layer, nn.Linear):
+                self._write_linear(layer, *map(_array, (inputs, next(found), out)))
+            else:
+                self._write_convolution(layer, inputs, next(found), out)
         for device, place, parameter in self._copies:
             out[device, place].view(parameter.shape).copy_(next(found))
 
@@ -142,18 +144,18 @@ class Tape:
             outputs = torch.bmm(rows, weight.mT)
         else:
             outputs = rows.new_empty((*rows.shape[:2], layer.out_features))
-            _products(rows, weight.mT, outputs)
+            _products(_array(rows), _array(weight).mT, _array(outputs))
         if layer.bias is not None:
             outputs += self._of_each_device(layer.bias)[:, None]
         return outputs.view(*inputs.shape[:-1], -1)
 
-    def _write_linear(self, layer: Any, inputs: Tensor, delta: Tensor, out: Tensor) -> None:
+    def _write_linear(self, layer: Any, inputs: Any, delta: Any, out: Any) -> None:
         delta = delta.reshape(len(out), -1, layer.out_features)
         if weight := self._places.get(layer.weight):
-            gradients = out[:, weight].view(len(out), *layer.weight.shape)
+            gradients = out[:, weight].reshape(len(out), *layer.weight.shape)  # a view
             _products(delta.mT, inputs.reshape(len(out), -1, layer.in_features), gradients)
         if bias := self._places.get(layer.bias):
-            out[:, bias] = delta.sum(dim=1)
+            out[:, bias] = delta.sum(1)
 
     def _write_convolution(self, layer: Any, inputs: Tensor, delta: Tensor, out: Tensor) -> None:
         weight, bias = self._places.get(layer.weight), self._places.get(layer.bias)
@@ -183,10 +185,12 @@ def _apply(layer: nn.Module, inputs: Tensor) -> Tensor:
     return outputs
 
 
-def _products(left: Tensor, right: Tensor, out: Tensor) -> None:
-    if left.shape[2] == 1:  # outer products
-        torch.mul(left, right, out=out)
-    elif out.is_cpu:  # NumPy is faster over many small matrices
-        np.matmul(left.numpy(), right.numpy(), out=out.numpy())
-    else:
-        torch.bmm(left, right, out=out)
+def _array(tensor: Tensor) -> Any:
+    """On the CPU, NumPy's view of it: NumPy is faster over many small matrices."""
+    return tensor.numpy() if tensor.is_cpu else tensor
+
+
+def _products(left: Any, right: Any, out: Any) -> None:
+    library: Any = np if isinstance(out, np.ndarray) else torch
+    is_outer_product = left.shape[2] == 1
+    (library.multiply if is_outer_product else library.matmul)(left, right, out=out)

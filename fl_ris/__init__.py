@@ -29,9 +29,10 @@ _EXPORTS = {
     "studies.plan": "Plan plan",
     "studies.report": "figures report",
     "studies.reproduce": "reproduce",
+    "studies.result": "Result",
     "studies.resume": "resume",
     "studies.sweep": "sweep",
-    "studies.train": "Result train",
+    "studies.train": "train",
     "tasks.base": "Task per_example",
     "tasks.images": "Cifar10 FashionMnist Mnist Mnist5k",
     "tasks.localization": "Localization",
@@ -76,9 +77,10 @@ if TYPE_CHECKING:  # the same names, for editors
     from fl_ris.studies.plan import Plan as Plan, plan as plan
     from fl_ris.studies.report import figures as figures, report as report
     from fl_ris.studies.reproduce import reproduce as reproduce
+    from fl_ris.studies.result import Result as Result
     from fl_ris.studies.resume import resume as resume
     from fl_ris.studies.sweep import sweep as sweep
-    from fl_ris.studies.train import Result as Result, train as train
+    from fl_ris.studies.train import train as train
     from fl_ris.tasks.base import Task as Task, per_example as per_example
     from fl_ris.tasks.images import (
         Cifar10 as Cifar10,

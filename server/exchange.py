@@ -10,6 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 
 from fl_ris.arrays import Index
 from fl_ris.messages import envelopes, protocol
+from fl_ris.messages.flower_internals import unchecked
 from fl_ris.settings import Settings
 from fl_ris.tasks.layout import Layout
 
@@ -45,7 +46,8 @@ class Writer:
         config = {protocol.ROUND: round, protocol.LEARNING_RATE: lr, protocol.SETTINGS: self._task}
         if len(devices) < len(member.devices):
             config[protocol.CHOSEN] = devices.tolist()
-        return _message(node, "train", ("arrays", "config"), arrays, config)
+        records = {"arrays": arrays, "config": unchecked(ConfigRecord, config)}
+        return Message(unchecked(RecordDict, records), node, "train", group_id=str(round))
 
     def to_users_client(
         self,
@@ -59,19 +61,13 @@ class Writer:
         keys = _LEGACY_KEYS[stage] if member.kind == "legacy" else self.record_keys
         own_arrays = ArrayRecord()  # since the client may empty the record
         own_arrays.update(arrays)
-        message = _message(node, stage, keys, own_arrays, config)
+        content = RecordDict({keys[0]: own_arrays, keys[1]: ConfigRecord(dict(config))})
+        message = Message(content, node, stage, group_id=str(config[protocol.ROUND]))
         if member.has_enrolled:
             envelopes.put_turn(message, envelopes.Turn(self.settings.seed, round))
         if member.has_enrolled and self.settings.client:
             envelopes.put_settings(message, protocol.run_config(self.settings))
         return message
-
-
-def _message(
-    node: int, stage: str, keys: tuple[str, str], arrays: ArrayRecord, config: Mapping[str, Any]
-) -> Message:
-    content = RecordDict({keys[0]: arrays, keys[1]: ConfigRecord(dict(config))})
-    return Message(content, node, stage, group_id=str(config[protocol.ROUND]))
 
 
 def read_ours(content: RecordDict, devices: Index, layout: Layout) -> protocol.Reply:

@@ -18,6 +18,7 @@ from fl_ris.aggregation.round import Aggregator, Invitation, Outcome
 from fl_ris.arrays import Real
 from fl_ris.errors import Diverged, InputError
 from fl_ris.messages import protocol
+from fl_ris.messages.flower_internals import unchecked
 from fl_ris.radio.placement import place
 from fl_ris.radio.updates import Updates
 from fl_ris.randomness import stream
@@ -218,7 +219,7 @@ class OverTheAirStrategy(FedAvg):
         self.state, self.moments = ModelState(stepped, {**self.state.buffers, **averaged}), moments
         self.outcome, self.round_state = outcome, outcome.state
         self._arrays = protocol.pack(layout.arrays_of(self.state))
-        return self._arrays, MetricRecord(metrics)
+        return self._arrays, unchecked(MetricRecord, metrics)
 
     def _stepped(self, estimate: Real, layout: Layout, round: int) -> tuple[Real, Real]:
         """The new weights, and the optimiser's new moments."""

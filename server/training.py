@@ -30,6 +30,7 @@ from fl_ris.system.interrupts import uninterrupted
 from fl_ris.system.machine import (
     numeric_libraries_on_one_thread,
     require_memory,
+    return_if_large,
     reusing_freed_memory,
 )
 from fl_ris.tasks.examples import Federation
@@ -159,8 +160,10 @@ class Training:
         client_states = ClientStates(start.client_states)
         for round in range(start.round + 1, settings.rounds + 1):
             messages = list(strategy.configure_train(round, arrays, ConfigRecord(), grid))
+            return_if_large(4 * settings.devices * len(start.state.weights))
             replies = self._exchange(grid, messages, client_states)
             arrays, metrics = strategy.aggregate_train(round, replies)
+            del replies  # or they would outlast the next round's
             row: dict[str, Any] = {"round": round, **metrics}
             assert strategy.outcome
             if round == 1:

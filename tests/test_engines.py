@@ -29,6 +29,7 @@ from fl_ris.engines.federation import free_port
 from fl_ris.engines.ray_session import ray_session
 from fl_ris.engines.wire import copied
 from fl_ris.runs.folder import RunFolder
+from fl_ris.runs.watcher import Watcher
 
 ISOLATED = ["unshare", "-n", "sh", "-c", 'ip link set lo up; exec "$@"', "sh"]
 
@@ -59,6 +60,20 @@ def test_a_users_plugins_with_batch_norm_and_dropout_give_one_model_on_both_engi
     assert local.summary["test_accuracy"] > 0.9
     assert local.metrics["devices"].eq(6).all()
     assert distance(train(**own, engine="ray").model, local.model) < 1e-4
+
+
+def test_a_frozen_worker_is_replaced_even_while_a_large_model_is_sent_to_it():
+    values = {"task": "mnist-5k(hidden=4000)", "devices": 4, "nodes": 2, "rounds": 3}
+
+    class Freezer(Watcher):
+        def advanced(self, done, *_):
+            family = psutil.Process().children(recursive=True)
+            if done == 1:
+                next(p for p in alive(family) if "ray::Actor" in p.name()).suspend()
+
+    result = train(**values, engine="ray", timeout_s=1, watcher=Freezer())
+    assert result.summary["faults"] == 0
+    assert distance(result.model, train(**values).model) == 0
 
 
 def test_the_grid_keeps_flowers_contract():
@@ -113,11 +128,13 @@ def test_a_run_listens_on_loopback_and_saves_and_leaves_nothing_when_stopped(tmp
 
 
 def can_isolate():
-    tools = all(map(shutil.which, ["strace", "unshare", "ip"]))
+    tools = all(map(shutil.which, ["strace", "unshare", "ip", "nft"]))
     return tools and subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode == 0
 
 
-@pytest.mark.skipif(not can_isolate(), reason="needs strace, iproute2 and a network namespace")
+@pytest.mark.skipif(
+    not can_isolate(), reason="needs strace, iproute2, nftables and a network namespace"
+)
 def test_the_main_job_learns_without_a_network_and_tries_to_reach_nothing(tmp_path):
     trace = tmp_path / "trace"
     tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind", "-o", trace]
@@ -141,8 +158,10 @@ def test_the_main_job_learns_without_a_network_and_tries_to_reach_nothing(tmp_pa
     assert RunFolder(folder).summary()["test_accuracy"] >= 0.82
 
 
-@pytest.mark.skipif(not can_isolate(), reason="needs strace, iproute2 and a network namespace")
-def test_a_ray_cluster_of_two_nodes():
+@pytest.mark.skipif(
+    not can_isolate(), reason="needs strace, iproute2, nftables and a network namespace"
+)
+def test_a_ray_cluster_of_two_hosts_with_only_rays_ports_open():
     """A second Ray node listens on every interface, so the cluster gets a network of its own."""
     scenario = [sys.executable, "-m", "pytest", "-n0", "-p", "no:cacheprovider", "tests/cluster.py"]
     ended = subprocess.run([*ISOLATED, *scenario], cwd=ROOT, capture_output=True, text=True)

@@ -6,7 +6,6 @@ import os
 import random
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -18,7 +17,6 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from flwr.app import Message, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
 from support import BLOBS, EXAMPLES, PLUGINS, ROOT, distance, random_updates, train
 
@@ -27,8 +25,6 @@ from fl_ris.engines.federation import HOST, federation
 from fl_ris.engines.privacy import ray_environment
 from fl_ris.engines.processes import janitor
 from fl_ris.engines.ray_session import ray_session
-from fl_ris.engines.wire import Connection
-from fl_ris.messages.flower_internals import as_server_of
 from fl_ris.server import Training
 from fl_ris.system import cgroups, machine
 
@@ -209,23 +205,6 @@ def test_help_shows_where_greek_letters_cannot():
     assert b"--power-dbm" in shown
 
 
-def test_messages_cross_a_socket_that_takes_no_flags_as_on_windows():
-    class Plain(socket.socket):
-        def recv(self, size):
-            return super().recv(size)
-
-    with socket.create_server((HOST, 0)) as listener, as_server_of(1):
-        near = Connection(socket.create_connection(listener.getsockname()))
-        far = Connection(Plain(fileno=listener.accept()[0].detach()))
-        far.socket.settimeout(5)
-        near.send([Message(RecordDict(), 2, "train")], "remark")
-        near.close()
-        assert far.receive()[1] == "remark"
-        with pytest.raises(ConnectionError):
-            far.receive()
-        far.close()
-
-
 USERS_RAY = """
 import ray, fl_ris, pytest
 ray.init(address="local", num_cpus=2, num_gpus=1, include_dashboard=False, _temp_dir={home!r})
@@ -239,6 +218,8 @@ ray.get(busy.start.remote())
 assert fl_ris.sweep(task={task!r}, seed=[0, 1], rounds=2)["status"].eq("finished").all()
 with pytest.raises(fl_ris.InputError, match="the worker was given 1 GPU"):
     fl_ris.sweep(task={probe!r}, seed=[0, 1], accelerator="cuda")
+on_ray, local = (fl_ris.train(task={task!r}, rounds=3, nodes=1, engine=e) for e in ("ray", "local"))
+assert on_ray.metrics.equals(local.metrics)
 assert ray.is_initialized()
 """
 

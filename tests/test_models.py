@@ -366,7 +366,8 @@ def test_augmentation_is_drawn_for_each_batch_and_still_repeats_and_resumes(tmp_
         trainer.updates(state, np.arange(3), round, 0.1)
     assert len(set(np.ravel(Jittered.readings))) == 2 * 2 * 50 * 3  # rounds, steps, rows, draws
 
-    whole = fl_ris.train(run, rounds=6).model
+    whole = fl_ris.train(run, rounds=6, nodes=3).model
+    np.testing.assert_allclose(flat(fl_ris.train(run, rounds=6).model), flat(whole), atol=1e-6)
     fl_ris.train(run, rounds=3, out=tmp_path, nodes=3)
     np.testing.assert_array_equal(flat(fl_ris.resume(tmp_path, rounds=6).model), flat(whole))
 

@@ -33,7 +33,7 @@ def test_after_20_kills_the_model_and_the_metrics_are_the_unbroken_runs(tmp_path
     settings = fl_ris.Settings(**STATEFUL, rounds=rounds, engine="local", checkpoint_every_s=0.01)
     fl_ris.train(settings, out=tmp_path / "whole")
     forks = multiprocessing.get_context("forkserver")
-    forks.set_forkserver_preload(["fl_ris.studies.train", "fl_ris.studies.resume"])
+    forks.set_forkserver_preload(["fl_ris.studies.running", "fl_ris.studies.resume"])
     for kill in range(20):
         if kill:
             process = forks.Process(target=fl_ris.resume, args=(broken,))

@@ -212,7 +212,7 @@ def test_the_examples_resume_bit_for_bit_after_kills_and_agree_on_ray(tmp_path):
     settings = fl_ris.Settings(**MINE, rounds=600, engine="local", checkpoint_every_s=0.01)
     whole, broken = fl_ris.train(settings, out=tmp_path / "whole"), tmp_path / "broken"
     forks = multiprocessing.get_context("forkserver")
-    forks.set_forkserver_preload(["fl_ris.studies.train", "fl_ris.studies.resume"])
+    forks.set_forkserver_preload(["fl_ris.studies.running", "fl_ris.studies.resume"])
     for kill in range(3):
         start = (
             (fl_ris.resume, [broken], {}) if kill else (fl_ris.train, [settings], {"out": broken})

@@ -1,5 +1,7 @@
 """The command line. It imports nothing heavy until a command runs."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -15,6 +17,7 @@ from fl_ris.system.interrupts import interruptible
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 2 bad input, 130 interrupted, 1 any other failure."""
     words = sys.argv[1:] if arguments is None else arguments
+    atexit.register(gc.freeze)  # or Python searches all of torch for garbage on its way out
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot take Greek letters
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -1,39 +1,39 @@
 """The Ray actor that hosts nodes. Ray's driver imports it too, so torch and Flower come late."""
 
+import gc
+import importlib
 import os
-import secrets
-import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Listener
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fl_ris.engines import short_cut
 from fl_ris.engines.caller import Caller
 from fl_ris.engines.printing import Capture
 from fl_ris.errors import InputError
+from fl_ris.settings import Settings
 from fl_ris.settings.plugins import build
-from fl_ris.system.machine import numeric_libraries_on_one_thread, reusing_freed_memory
-
-if TYPE_CHECKING:
-    from fl_ris.engines.wire import Connection
-
-_TOKEN_BYTES = 32
+from fl_ris.system.machine import (
+    collector_paused,
+    numeric_libraries_on_one_thread,
+    return_if_large,
+    reusing_freed_memory,
+)
 
 
 class Actor:
-    def listen(
-        self,
-        address: str,
-        values: dict[str, Any],
-        nodes: int,
-        run_id: int,
-        caller: Caller,
-        data: Path | None,
-    ) -> Any:
-        """A port and the token that opens it, or what is wrong with the settings here."""
+    def __init__(self, caller: Caller) -> None:
         caller.adopt()
-        self._run_id, self._capture = run_id, Capture()
+        self._capture, self._for_life = Capture(), ExitStack()
+        with collector_paused():
+            importlib.import_module("fl_ris.engines.host")
+            gc.freeze()
+
+    def start(self, values: dict[str, Any], nodes: int, run_id: int, data: Path | None) -> str:
+        """Gives what is wrong with the settings here, if anything."""
         from fl_ris.engines.host import Host
-        from fl_ris.settings import Settings
+        from fl_ris.messages.flower_internals import as_server_of
 
         if data and data.exists():  # a user's Ray may have other machines
             from fl_ris.tasks.table import TableTask, take_over
@@ -43,38 +43,41 @@ class Actor:
             self._host = Host(Settings(**values), nodes, run_id)
         except InputError as error:
             return str(error)
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        self._listener = socket.create_server((address, 0), family=family)
-        self._token = secrets.token_bytes(_TOKEN_BYTES)
-        return self._listener.getsockname()[1], self._token
+        self._for_life.enter_context(as_server_of(run_id))
+        self._for_life.enter_context(numeric_libraries_on_one_thread())
+        self._for_life.enter_context(reusing_freed_memory())
+        return ""
 
-    def serve(self) -> None:
-        from fl_ris.messages.flower_internals import as_server_of
+    def answer(self, request: list[bytes]) -> list[bytes]:
+        from fl_ris.engines import wire
 
-        connection = self._accept()
-        # Else a worker that wakes takes the server's core before that has written to the others.
-        with suppress(AttributeError, OSError):  # only Linux has it, and a sandbox may refuse it
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        with (
-            as_server_of(self._run_id),
-            numeric_libraries_on_one_thread(),
-            reusing_freed_memory(),
-            suppress(ConnectionError),
-        ):
-            while True:
-                messages, timeout_s = connection.receive()
-                connection.send(self._host.answer_all(messages, timeout_s), self._capture.take())
+        messages, timeout_s = wire.decode(request)
+        parts = wire.encode(self._host.answer_all(messages, timeout_s), self._capture.take())
+        return_if_large(sum(map(len, parts)))
+        return parts
 
-    def _accept(self) -> "Connection":
-        """Only the holder of the token gets in, and then the port closes."""
-        from fl_ris.engines.wire import Connection
+    def listen(self, path: str) -> None:
+        self._listener = Listener(path)
 
+    def serve(self, worker: int, workers: int) -> None:
+        """Answer over the short cut until the server leaves."""
         with self._listener:
+            connection = self._listener.accept()
+        short_cut.tune(connection)
+        _settle_on_own_cores(worker, workers)
+        with suppress(ConnectionError):
             while True:
-                connection = Connection(self._listener.accept()[0])
-                connection.socket.settimeout(5)
-                with suppress(OSError):
-                    if secrets.compare_digest(connection.read(_TOKEN_BYTES), self._token):
-                        connection.socket.settimeout(None)
-                        return connection
-                connection.close()
+                parts = self.answer(short_cut.receive(connection))
+                short_cut.send(connection, parts)
+                sent_bytes = sum(map(len, parts))
+                del parts
+                return_if_large(sent_bytes)
+
+
+def _settle_on_own_cores(worker: int, workers: int) -> None:
+    """Else workers that wake together often queue on one core, or take the server's before it has
+    written to the others."""
+    with suppress(AttributeError, OSError):  # only Linux has these, and a sandbox may refuse them
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        usable = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, usable[worker::workers])

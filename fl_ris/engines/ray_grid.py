@@ -1,5 +1,6 @@
 """The engine `ray`: nodes on persistent actors, with one exchange with each actor in a round."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -12,18 +13,17 @@ from fl_ris.engines.caller import Caller
 from fl_ris.engines.grid import FIRST_NODE_ID, DirectGrid
 from fl_ris.engines.processes import janitor
 from fl_ris.engines.ray_session import ray_session
-from fl_ris.engines.worker import Worker
+from fl_ris.engines.sizing import nodes_and_workers
+from fl_ris.engines.worker import NearbyWorker, Worker
 from fl_ris.errors import FlRisError
 from fl_ris.settings import Settings
 from fl_ris.settings.names import Name
 from fl_ris.settings.plugins import build
-from fl_ris.system.machine import MAX_DEFAULT_THREADS, require_memory
+from fl_ris.system.machine import MAX_DEFAULT_THREADS
 
 if TYPE_CHECKING:
     from fl_ris.engines.ray_cluster import Cluster
 
-_DEFAULT_WORKERS_PER_MACHINE = 2  # each costs the server time in every round; threads do not
-_WORKER_BYTES = 600e6
 _START_ATTEMPTS = 3
 _GRACE_S = 5.0
 
@@ -33,16 +33,11 @@ class RayGrid(DirectGrid):
 
     def __init__(self, settings: Settings, cluster: "Cluster", data: Path | None) -> None:
         machines, cores = len(cluster.machines("CPU")), cluster.cores()
-        workers = min(_DEFAULT_WORKERS_PER_MACHINE * machines, cores, settings.devices)
-        nodes = settings.node_count(usual=workers)
-        if settings.nodes or settings.client:
-            workers = min(nodes, cores, MAX_DEFAULT_THREADS * machines)
-        if not settings.ray_address:
-            require_memory(workers * _WORKER_BYTES, f"{workers} Ray workers")
+        nodes, workers = nodes_and_workers(settings, machines, cores)
         super().__init__(settings, nodes)
         threads = settings.threads or min(cores // workers, MAX_DEFAULT_THREADS)
         values = settings.values() | {"threads": threads}
-        self._arguments = (values, nodes, self.run.run_id, Caller.of(settings.ray_address), data)
+        self._arguments = (values, nodes, self.run.run_id, data)
         # With room for twice the workers, a cluster can lose half of its GPUs.
         self._gpus = cluster.gpu_share(2 * workers, settings.accelerator)
         self._cluster, self._count = cluster, workers
@@ -57,7 +52,7 @@ class RayGrid(DirectGrid):
                 if index in self._workers:
                     self._workers.pop(index).close()
                 machine = machines[(index + attempt) % len(machines)]
-                self._workers[index] = Worker(self._cluster, machine, self._gpus, *self._arguments)
+                self._workers[index] = self._new_worker(index, machine)
             try:
                 for index in indices:
                     self._workers[index].connect()
@@ -65,6 +60,14 @@ class RayGrid(DirectGrid):
             except OSError as error:  # it may have landed on a machine that just died
                 cause = str(error)
         raise FlRisError(f"no Ray worker would start; is fl-ris on every machine? {cause}")
+
+    def _new_worker(self, index: int, machine: str) -> Worker:
+        cluster, settings = self._cluster, self._settings
+        actor = cluster.start_actor(machine, self._gpus, Caller.of(settings.ray_address))
+        if cluster.private_folder and os.name == "posix":
+            stall_s = settings.timeout_s + _GRACE_S
+            return NearbyWorker((index, self._count), stall_s, cluster, actor, *self._arguments)
+        return Worker(cluster, actor, *self._arguments)
 
     def close(self) -> None:
         for worker in self._workers.values():
@@ -78,13 +81,13 @@ class RayGrid(DirectGrid):
         failures: dict[int, OSError] = {}
         for index, batch in batches.items():
             try:
-                self._send(index, batch, timeout_s)
+                self._workers[index].send(batch, timeout_s)
             except OSError as error:
                 failures[index] = error
         replies = []
         for index in batches.keys() - failures.keys():
             try:
-                replies += self._workers[index].receive()
+                replies += self._workers[index].receive(_limit_s(len(batches[index]), timeout_s))
             except OSError as error:
                 failures[index] = error
         for index, failure in failures.items():
@@ -99,16 +102,17 @@ class RayGrid(DirectGrid):
     ) -> list[Message]:
         """A second try, one node at a time, so that only the node at fault is left out."""
         try:
-            self._send(index, [message], timeout_s)
-            return self._workers[index].receive()
+            self._workers[index].send([message], timeout_s)
+            return self._workers[index].receive(_limit_s(1, timeout_s))
         except OSError as error:
             self.start([index])
             crash = Error(ErrorCode.CLIENT_APP_CRASHED, "its process died")
             return [] if isinstance(error, TimeoutError) else [Message(crash, reply_to=message)]
 
-    def _send(self, index: int, batch: list[Message], timeout_s: float | None) -> None:
-        limit_s = None if timeout_s is None else len(batch) * timeout_s + _GRACE_S
-        self._workers[index].send(batch, timeout_s, limit_s)
+
+def _limit_s(messages: int, timeout_s: float | None) -> float | None:
+    """For a whole worker, whose nodes answer in turn."""
+    return None if timeout_s is None else messages * timeout_s + _GRACE_S
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import psutil
 
+from fl_ris.engines.caller import Caller
 from fl_ris.engines.privacy import ray_environment
 from fl_ris.engines.processes import Janitor, family, janitor, kill
 from fl_ris.errors import FlRisError, InputError, describe
@@ -32,7 +33,7 @@ _ENVIRONMENT = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # workers see the GPUs, and Ray does not warn
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` it builds a new environment
 }
-_open: list["Cluster"] = []
+_open: list["_Driver"] = []
 
 
 def callers_ray_is_up() -> bool:
@@ -43,46 +44,81 @@ def callers_ray_is_up() -> bool:
 @contextmanager
 def ray_session(address: str | None) -> Iterator["Cluster"]:
     """A Ray that the caller has started, or a session that is open, is used and left running."""
-    if _open:
-        yield _open[0]
-    elif callers_ray_is_up():
+    if not _open and callers_ray_is_up():
         from fl_ris.engines.ray_cluster import Cluster
 
         yield Cluster()
     else:
-        with janitor() as cleaner, _driver(cleaner, address) as driver:
-            _open.append(cast("Cluster", driver))
-            try:
-                yield _open[0]
-            finally:
-                _open.clear()
+        with ray_starting(address, spare_actors=0):
+            _open[0].wait_for_ray()
+            yield cast("Cluster", _open[0])
 
 
 @contextmanager
-def _driver(cleaner: Janitor, address: str | None) -> Iterator["_Driver"]:
-    variables, options = dict(_ENVIRONMENT), dict[str, Any](address=address)
-    if address is None:
-        variables |= ray_environment(cleaner.folder) | {
-            # Without a secret, any user of the machine could join and run code as us.
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
-            "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine
-        }
-        options = {
-            "address": "local",
-            "num_cpus": cores(),
-            "include_dashboard": False,
-            # Ray opens its folder to all users, so that lies within one that is closed.
-            "_temp_dir": str(cleaner.short_path / "ray"),
-        }
-    driver = _Driver(variables, cleaner.folder / "driver.log")
-    try:
-        cleaner.watch([driver.process])
+def ray_starting(address: str | None, spare_actors: int) -> Iterator[None]:
+    """Ray starts while the caller goes on. A `ray_session` within this takes it over."""
+    if _open or callers_ray_is_up():
+        yield
+        return
+    with janitor() as cleaner:
+        driver = _Driver(cleaner, address, spare_actors)
+        try:
+            cleaner.watch([driver.process])
+            _open.append(driver)
+            yield
+        finally:
+            with uninterrupted():
+                _open.clear()
+                driver.close()
+
+
+def _private_instance(cleaner: Janitor) -> tuple[dict[str, str], dict[str, Any]]:
+    """Its environment, and its options for `ray.init`."""
+    variables = ray_environment(cleaner.folder) | {
+        # Without a secret, any user of the machine could join and run code as us.
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_niceness": "0",  # at Ray's 15, workers starve on a busy machine
+    }
+    return variables, {
+        "address": "local",
+        "num_cpus": cores(),
+        "include_dashboard": False,
+        # Ray opens its folder to all users, so that lies within one that is closed.
+        "_temp_dir": str(cleaner.short_path / "ray"),
+    }
+
+
+class _Driver:
+    """Stands for a `Cluster` in another process, whose methods it calls through pipes."""
+
+    def __init__(self, cleaner: Janitor, address: str | None, spare_actors: int) -> None:
+        variables, options = ({}, {"address": address}) if address else _private_instance(cleaner)
+        importable = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, importable))
+        self.private_folder = None if address else cleaner.short_path
+        self._address, self._log = address, cleaner.folder / "driver.log"
+        with self._log.open("wb") as file:
+            self.process = psutil.Popen(
+                [sys.executable, "-P", "-c", f"import {__name__} as driver; driver.serve()"],
+                env=os.environ | _ENVIRONMENT | variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=file,
+                start_new_session=True,  # Ctrl-C is the caller's to handle
+            )
+        self._is_starting = True
+        self._ask("connect", options, spare_actors, Caller.of(address))
+
+    def wait_for_ray(self) -> None:
+        if not self._is_starting:
+            return
+        self._is_starting, address = False, self._address
         try:
             if address not in (None, "auto"):  # Ray itself would retry a wrong one for minutes
                 host, _, port = str(address).rpartition(":")
                 socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-            driver.ask(options)
+            self._answer()
         except (OSError, ValueError, OverflowError) as error:
             if address is None:
                 raise FlRisError(f"Ray did not start ({error}); try --engine local") from None
@@ -90,41 +126,25 @@ def _driver(cleaner: Janitor, address: str | None) -> Iterator["_Driver"]:
                 f"no Ray cluster answers at ray_address = {address!r} ({describe(error)}); "
                 "expected HOST:PORT of the head, or auto"
             ) from None
-        yield driver
-    finally:
-        with uninterrupted():
-            driver.close()
-
-
-class _Driver:
-    """Stands for a `Cluster` in another process, whose methods it calls through pipes."""
-
-    def __init__(self, variables: dict[str, str], log: Path) -> None:
-        importable = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
-        variables = variables | {"PYTHONPATH": os.pathsep.join(filter(None, importable))}
-        self._log, self._is_waiting = log, False
-        with log.open("wb") as file:
-            self.process = psutil.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as driver; driver.serve()"],
-                env=os.environ | variables,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=file,
-                start_new_session=True,  # Ctrl-C is the caller's to handle
-            )
 
     def __getattr__(self, method: str) -> Any:
         return partial(self._call, method)
 
     def _call(self, method: str, *arguments: Any) -> Any:
         """After an interruption, only the tidying up goes on, and `close` does it all."""
-        return None if self._is_waiting else self.ask((method, arguments))
+        if self._is_waiting:
+            return None
+        self._ask(method, *arguments)
+        return self._answer()
 
-    def ask(self, request: Any) -> Any:
+    def _ask(self, method: str, *arguments: Any) -> None:
         self._is_waiting = True
-        try:
-            pickle.dump(request, self.process.stdin)
+        with suppress(OSError):  # `_answer` says why
+            pickle.dump((method, arguments), self.process.stdin)
             self.process.stdin.flush()
+
+    def _answer(self) -> Any:
+        try:
             answer = pickle.load(self.process.stdout)
         except (EOFError, OSError):
             last_words = self._log.read_text(encoding="utf-8", errors="replace").splitlines()[-1:]
@@ -143,21 +163,18 @@ class _Driver:
 
 
 def serve() -> None:
-    """The driver's side of `_Driver`. Its first request holds the options of `ray.init`."""
+    """The driver's side of `_Driver`."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    from fl_ris.engines.ray_cluster import Cluster, connect
+    from fl_ris.engines.ray_cluster import Cluster
 
     cluster = Cluster()
     with suppress(EOFError):
         while True:
-            request, answer = pickle.load(sys.stdin.buffer), None
+            method, arguments = pickle.load(sys.stdin.buffer)
             try:
-                if isinstance(request, dict):
-                    connect(**request)
-                else:
-                    answer = getattr(cluster, request[0])(*request[1])
-            except FlRisError as error:
+                answer = getattr(cluster, method)(*arguments)
+            except (FlRisError, TimeoutError) as error:
                 answer = error
             except Exception as error:  # Ray's own kinds would import Ray in the caller
                 answer = ConnectionError(" ".join(str(error).split()))

@@ -1,93 +1,71 @@
-"""Flower messages over a socket, as plain values and raw arrays. Nothing is pickled.
+"""Flower messages as bytes, which hold only plain values and raw arrays. Nothing is unpickled."""
 
-A Ray call that returns a megabyte takes longer than a whole MNIST round, so Ray places and
-watches the workers, and their rounds go over a connection of their own.
-"""
-
-import io
-import socket
-import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgpack
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 
-from fl_ris.messages.flower_internals import metadata_values, restore_message
+from fl_ris.messages.flower_internals import (
+    metadata_values,
+    restore_message,
+    unchecked,
+    unchecked_array,
+)
 
-_LENGTH = struct.Struct("!Q")
-_BUFFER_BYTES = 2**18
+Parts = list[bytes]  # all that is small, and then each large array as it is, uncopied
+_LARGE_BYTES = 2**17
 
 
-def _encode(message: Message, blobs: list[bytes]) -> list[Any]:
-    """Plain values. The arrays' bytes go to `blobs`, so that they are not copied."""
+def encode(messages: Sequence[Message], remark: Any) -> Parts:
+    large: Parts = []
+    head = msgpack.packb([remark, [_plain(message, large) for message in messages]])
+    return [head, *large]
+
+
+def decode(parts: Parts) -> tuple[list[Message], Any]:
+    (remark, messages), large = msgpack.unpackb(parts[0]), iter(parts[1:])
+    return [_message(values, large) for values in messages], remark
+
+
+def copied(message: Message) -> Message:
+    """With records of its own, as if it had crossed a network."""
+    return decode(encode([message], None))[0][0]
+
+
+def _plain(message: Message, large: Parts) -> list[Any]:
     if message.has_error():
         return [metadata_values(message), [message.error.code, message.error.reason]]
     records: dict[str, Any] = {}
     for name, record in message.content.items():
         if isinstance(record, ArrayRecord):
-            blobs += [array.data for array in record.values()]
-            arrays = {k: (a.dtype, a.shape, a.stype, len(a.data)) for k, a in record.items()}
-            records[name] = ("arrays", arrays)
+            records[name] = ("arrays", {k: _plain_array(a, large) for k, a in record.items()})
         else:
             kind = "metrics" if isinstance(record, MetricRecord) else "config"
             records[name] = (kind, dict(record))
     return [metadata_values(message), records]
 
 
-def _decode(values: list[Any], read: Callable[[int], bytes]) -> Message:
+def _plain_array(array: Array, large: Parts) -> tuple[Any, ...]:
+    if is_large := len(array.data) >= _LARGE_BYTES:
+        large.append(array.data)
+    return array.dtype, array.shape, array.stype, None if is_large else array.data
+
+
+def _message(values: list[Any], large: Iterator[bytes]) -> Message:
     metadata, body = values
     if isinstance(body, list):
         return restore_message(metadata, Error(*body))
-    content = RecordDict()
-    for name, (kind, items) in body.items():
-        if kind == "arrays":
-            content[name] = record = ArrayRecord()
-            for key, (dtype, shape, stype, length) in items.items():
-                record[key] = Array(dtype, tuple(shape), stype, read(length))
-        else:
-            content[name] = MetricRecord(items) if kind == "metrics" else ConfigRecord(items)
-    return restore_message(metadata, content)
+    records = {name: _record(kind, items, large) for name, (kind, items) in body.items()}
+    return restore_message(metadata, unchecked(RecordDict, records))
 
 
-def copied(message: Message) -> Message:
-    """With records of its own, as if it had crossed a network."""
-    blobs: list[bytes] = []
-    values = msgpack.unpackb(msgpack.packb(_encode(message, blobs)))
-    unread: Iterator[bytes] = iter(blobs)
-    return _decode(values, lambda _: next(unread))
-
-
-class Connection:
-    """Sends batches of messages, each with a remark. A peer that has gone raises ConnectionError.
-
-    The two ends speak in turn, so nothing lies unread in the buffer between batches.
-    """
-
-    def __init__(self, connected: socket.socket) -> None:
-        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.socket, self._reader = connected, connected.makefile("rb")
-        # Buffered, so that the peer wakes only once.
-        self._writer = io.BufferedWriter(connected.makefile("wb", 0), _BUFFER_BYTES)
-
-    def send(self, messages: Sequence[Message], remark: Any) -> None:
-        blobs: list[bytes] = []
-        head = msgpack.packb([remark, [_encode(message, blobs) for message in messages]])
-        self._writer.writelines([_LENGTH.pack(len(head)), head, *blobs])
-        self._writer.flush()
-
-    def receive(self) -> tuple[list[Message], Any]:
-        (length,) = _LENGTH.unpack(self.read(_LENGTH.size))
-        remark, messages = msgpack.unpackb(self.read(length))
-        return [_decode(values, self.read) for values in messages], remark
-
-    def read(self, length: int) -> bytes:
-        content = self._reader.read(length)
-        if len(content) < length:
-            raise ConnectionError("the peer has gone")
-        return content
-
-    def close(self) -> None:
-        self._reader.close()
-        self._writer.raw.close()  # without sending what a peer that froze never took
-        self.socket.close()
+def _record(kind: str, items: dict[str, Any], large: Iterator[bytes]) -> Any:
+    """Flower has checked its items on the other side."""
+    if kind != "arrays":
+        return unchecked(MetricRecord if kind == "metrics" else ConfigRecord, items)
+    arrays = {
+        key: unchecked_array(dtype, tuple(shape), stype, next(large) if data is None else data)
+        for key, (dtype, shape, stype, data) in items.items()
+    }
+    return unchecked(ArrayRecord, arrays)

@@ -1,14 +1,13 @@
 """The server's handle on a Ray actor."""
 
-import selectors
-import socket
 import time
+from multiprocessing.connection import Client, Connection
 from typing import TYPE_CHECKING, Any
 
 from flwr.app import Message
 
+from fl_ris.engines import short_cut, wire
 from fl_ris.engines.printing import show
-from fl_ris.engines.wire import Connection
 from fl_ris.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,50 +18,77 @@ _LIVENESS_S = 1.0
 
 
 class Worker:
-    """Its methods raise OSError when the process has died or frozen."""
+    """Reached by Ray's own calls. Its methods raise OSError when the process has died or frozen."""
 
-    def __init__(
-        self, cluster: "Cluster", machine: tuple[str, str], gpus: float, *arguments: Any
-    ) -> None:
+    def __init__(self, cluster: "Cluster", actor: int, *arguments: Any) -> None:
         """Begin to start; `connect` waits for the end of it."""
-        self._cluster, self._address = cluster, machine[1]  # loopback, unless this is a cluster
-        self._actor = cluster.start_actor(machine[0], gpus)
-        self._listening = cluster.call_actor(self._actor, "listen", self._address, *arguments)
-        self._connection: Connection | None = None
+        self._cluster, self._actor = cluster, actor
+        self._call = cluster.call_actor(actor, "start", *arguments)
 
     def connect(self) -> None:
-        answer = self._cluster.result(self._listening, _START_S)
-        if isinstance(answer, str):
-            raise InputError(f"on a Ray worker: {answer}")
-        port, token = answer
-        self._serving = self._cluster.call_actor(self._actor, "serve")
-        self._connection = Connection(socket.create_connection((self._address, port), _START_S))
-        self._connection.socket.sendall(token)
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._connection.socket, selectors.EVENT_READ)
+        if problem := self._cluster.result(self._call, _START_S):
+            raise InputError(f"on a Ray worker: {problem}")
 
-    def send(self, messages: list[Message], timeout_s: float | None, limit_s: float | None) -> None:
-        """`timeout_s` is each node's, and `limit_s` the whole worker's."""
-        assert self._connection
-        self._deadline = None if limit_s is None else time.monotonic() + limit_s
-        self._connection.socket.settimeout(limit_s)
-        self._connection.send(messages, timeout_s)
+    def send(self, messages: list[Message], timeout_s: float | None) -> None:
+        """`timeout_s` is each node's."""
+        self._send(wire.encode(messages, timeout_s))
 
-    def receive(self) -> list[Message]:
-        assert self._connection
-        while not self._selector.select(_LIVENESS_S):
-            # A machine that is lost closes no connection.
-            if self._cluster.first_done([self._serving], 0) is not None:
-                raise ConnectionError("the worker has ended")
-            if self._deadline is not None and time.monotonic() > self._deadline:
-                raise TimeoutError
-        replies, printed = self._connection.receive()
+    def receive(self, limit_s: float | None) -> list[Message]:
+        replies, printed = wire.decode(self._receive(limit_s))
         show(printed)
         return replies
 
     def close(self) -> None:
+        self._cluster.kill_actor(self._actor)
+
+    def _send(self, parts: wire.Parts) -> None:
+        self._call = self._cluster.call_actor(self._actor, "answer", parts)
+
+    def _receive(self, limit_s: float | None) -> wire.Parts:
+        parts: wire.Parts = self._cluster.result(self._call, limit_s)
+        return parts
+
+
+class NearbyWorker(Worker):
+    """Reached over the short cut. `place` is its number, and how many workers there are."""
+
+    def __init__(
+        self,
+        place: tuple[int, int],
+        stall_s: float,
+        cluster: "Cluster",
+        actor: int,
+        *arguments: Any,
+    ) -> None:
+        super().__init__(cluster, actor, *arguments)
+        self._place, self._stall_s = place, stall_s
+        self._path = f"{cluster.private_folder}/worker-{actor}"
+        self._listening = cluster.call_actor(actor, "listen", self._path)
+        self._connection: Connection | None = None
+
+    def connect(self) -> None:
+        super().connect()
+        self._cluster.result(self._listening, _START_S)
+        self._call = self._cluster.call_actor(self._actor, "serve", *self._place)
+        self._connection = Client(self._path)
+        short_cut.tune(self._connection, self._stall_s)
+
+    def close(self) -> None:
         if self._connection:
             self._connection.close()
-            self._selector.close()
-            self._connection = None
-        self._cluster.kill_actor(self._actor)
+        super().close()
+
+    def _send(self, parts: wire.Parts) -> None:
+        assert self._connection
+        short_cut.send(self._connection, parts)
+
+    def _receive(self, limit_s: float | None) -> wire.Parts:
+        assert self._connection
+        began = time.monotonic()
+        while not self._connection.poll(_LIVENESS_S):
+            # A process that a dead worker has forked keeps its socket open.
+            if self._cluster.first_done([self._call], 0) is not None:
+                raise ConnectionError("the worker has ended")
+            if limit_s is not None and time.monotonic() - began > limit_s:
+                raise TimeoutError
+        return short_cut.receive(self._connection)

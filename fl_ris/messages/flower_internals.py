@@ -1,10 +1,10 @@
 """Everything that is needed of Flower beyond its public API. It bounds flwr's version."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-from flwr.app import Error, Message, Metadata, RecordDict
+from flwr.app import Array, Error, Message, Metadata, RecordDict
 from flwr.app.message import make_message
 from flwr.clientapp import ClientApp
 from flwr.common import serde
@@ -15,6 +15,8 @@ from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 __all__ = ["Run", "flatten_dict"]
+
+Record = TypeVar("Record")
 
 
 @contextmanager
@@ -43,6 +45,19 @@ def records_to_bytes(records: RecordDict) -> bytes:
 
 def records_from_bytes(content: bytes) -> RecordDict:
     return serde.recorddict_from_proto(recorddict_pb2.RecordDict.FromString(content))
+
+
+def unchecked(kind: type[Record], items: Mapping[str, Any]) -> Record:
+    """A record of items that are known to be valid. Flower's checks took a tenth of a round."""
+    record = kind()
+    vars(record)["_data"].update(items)
+    return record
+
+
+def unchecked_array(dtype: str, shape: tuple[int, ...], stype: str, data: bytes) -> Array:
+    array = Array.__new__(Array)
+    vars(array).update(dtype=dtype, shape=shape, stype=stype, data=data)
+    return array
 
 
 def set_message_id(message: Message, message_id: str) -> None:

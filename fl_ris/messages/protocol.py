@@ -16,6 +16,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from fl_ris.arrays import Index, Real
+from fl_ris.messages.flower_internals import unchecked, unchecked_array
 from fl_ris.settings import Settings
 from fl_ris.settings.groups import Dbm, Local, Metres
 from fl_ris.settings.names import Name
@@ -40,12 +41,12 @@ def _name_of(dtype: np.dtype[Any]) -> str:
 
 def pack(arrays: Mapping[str, Any]) -> ArrayRecord:
     """The record that Flower would make, with one copy of the data in place of several."""
-    record = ArrayRecord()
+    packed = {}
     for name, array in arrays.items():
         dtype = _name_of(array.dtype)
         data = b"".join([_npy_header(dtype, array.shape), array.ravel().data])
-        record[name] = Array(dtype, array.shape, "numpy.ndarray", data)
-    return record
+        packed[name] = unchecked_array(dtype, array.shape, "numpy.ndarray", data)
+    return unchecked(ArrayRecord, packed)
 
 
 def unpack(record: ArrayRecord) -> dict[str, Any]:
@@ -120,13 +121,13 @@ class Reply:
 
     def to_content(self) -> RecordDict:
         updates = {"devices": self.devices, "vectors": self.vectors, "losses": self.losses}
-        content = RecordDict({"updates": pack(updates)})
+        content = unchecked(RecordDict, {"updates": pack(updates)})
         if self.buffers:
             content["buffers"] = pack(self.buffers)
         return content
 
     @classmethod
     def from_content(cls, content: RecordDict) -> "Reply":
-        records = content.array_records
+        records: Any = content
         buffers = unpack(records["buffers"]) if "buffers" in records else {}
         return cls(**unpack(records["updates"]), buffers=buffers)

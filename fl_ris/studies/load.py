@@ -15,7 +15,7 @@ from fl_ris.studies.reports.runs import read_folders
 from fl_ris.system.commands import command
 
 if TYPE_CHECKING:
-    from fl_ris.studies.train import Result
+    from fl_ris.studies.result import Result
 
 _TABLES = {"mse": "mse.csv", "reproduction": "claims.csv"}
 
@@ -40,7 +40,7 @@ def load(folder: str | Path, /) -> "Result | Plan | pd.DataFrame":
 
 
 def _run(folder: RunFolder) -> "Result":
-    from fl_ris.studies.train import result_in
+    from fl_ris.studies.result import result_in
     from fl_ris.tasks.learner import Learner
 
     summary = folder.summary()

@@ -31,7 +31,7 @@ def distinct_tasks(points: Sequence[Point]) -> list[dict[str, Any]]:
 def check_tasks(tasks: list[dict[str, Any]]) -> None:
     """Load each task and client once, so that missing data is refused before any run starts."""
     for values in tasks:
-        from fl_ris.studies.train import check_task
+        from fl_ris.studies.running import check_task
 
         check_task(Settings(**values))
 

@@ -63,7 +63,7 @@ def resume_reproduction(path: Path, changes: Mapping[str, Any], watcher: Watcher
 
 
 def _clothes_at_hand(settings: Settings, watcher: Watcher) -> str:
-    from fl_ris.studies.train import check_task
+    from fl_ris.studies.running import check_task
 
     try:
         check_task(settings.replace(task="fashion-mnist"))
@@ -83,7 +83,7 @@ def _run(
     new: bool,
     clothes: str | None = None,
 ) -> pd.DataFrame:
-    from fl_ris.studies.train import check_task
+    from fl_ris.studies.running import check_task
 
     if fixed := sorted(given.keys() - set(EXECUTION)):
         raise InputError(

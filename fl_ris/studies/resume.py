@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from fl_ris.studies.plan import Plan
-    from fl_ris.studies.train import Result
+    from fl_ris.studies.result import Result
 
 
 @command()

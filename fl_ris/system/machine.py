@@ -1,6 +1,7 @@
 """The cores and the memory of this machine, and how work is spread over them."""
 
 import ctypes
+import gc
 import math
 import os
 import platform
@@ -19,6 +20,8 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 MAX_DEFAULT_THREADS = 8  # beyond this, threads mostly wait for the interpreter lock
+
+_LARGE_BYTES = 2**28
 
 _is_reusing = False
 
@@ -136,6 +139,24 @@ def reusing_freed_memory() -> Iterator[None]:
         usual = {trim_threshold: 2**26, top_pad: 2**17, mmap_threshold: 2**25, mmap_max: 2**16}
         for option, value in usual.items():
             libc.mallopt(option, value)
+        return_freed_memory()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For large imports, whose objects it would only search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def return_if_large(freed_bytes: int) -> None:
+    """Beside a round that takes so much, faulting it in anew costs nothing that counts."""
+    if freed_bytes > _LARGE_BYTES:
         return_freed_memory()
 
 

@@ -48,7 +48,7 @@ class Examples:
             drawn = read_rows(self.random_source, rows.ravel().tolist())
             targets = drawn.targets.reshape(-1, *self.targets.shape[1:]).to(self.targets)
             return Examples(drawn.inputs.to(self.inputs.device), targets)
-        index = torch.from_numpy(rows.ravel()).to(self.inputs.device)
+        index = torch.as_tensor(rows.ravel(), device=self.inputs.device)
         inputs, targets = self.inputs.index_select(0, index), self.targets.index_select(0, index)
         return Examples(self.augmented(inputs) if self.augmented else inputs, targets)
 

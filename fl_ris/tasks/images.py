@@ -32,7 +32,7 @@ def _datasets() -> Any:
 def _standard_pixels(pixels: Tensor, mean: float, std: float) -> Tensor:
     """(pixels/255 - mean) / std, in one pass after the cast."""
     floats = pixels.to(torch.float32, copy=True)
-    return torch.add(floats.new_tensor(-mean / std), floats, alpha=1 / (255 * std), out=floats)
+    return torch.add(torch.tensor(-mean / std), floats, alpha=1 / (255 * std), out=floats)
 
 
 class Images(Task):
