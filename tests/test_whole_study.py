@@ -18,6 +18,7 @@ from support import BLOBS, PLUGINS, ROOT, distance, random_updates, skip_plots, 
 
 import fl_ris
 from fl_ris import InputError
+from fl_ris.runs.definitions import definition
 from fl_ris.runs.files import new_folder_name
 from fl_ris.runs.watcher import Watcher
 from fl_ris.schemes.aligned import Aligned
@@ -512,6 +513,38 @@ def test_a_class_in_a_script_is_all_that_it_uses(tmp_path, monkeypatch):
     defined(0.1)
     with pytest.raises(InputError, match="the codec's class Mine changed"):
         fl_ris.resume(tmp_path, seed=[0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "value = torch.tensor([1.0, {}])",
+        "value = torch.tensor([{}], dtype=torch.bfloat16)",
+        "value = np.zeros(6).reshape({}, -1)",
+        "value = nn.LeakyReLU({})",
+        "value = nn.Linear(1, 1, bias=False); nn.init.constant_(value.weight, {})",
+        "value = functools.partial(np.clip, a_max={})",
+        "value = argparse.Namespace(scale={})",
+        "value = range({})",
+        "value = [np.abs, np.sin, np.cos][{}]",
+        "def encode(self, *, scale={}): ...",
+        "def __call__(self): return {}",
+    ],
+)
+def test_whatever_a_scripts_class_holds_is_part_of_it(body, monkeypatch):
+    def defined(number):
+        monkeypatch.setitem(sys.modules, "__main__", script := ModuleType("__main__"))
+        imports = "import argparse, functools, numpy as np, torch; from torch import nn"
+        exec(f"{imports}\nclass Mine:\n    {body.format(number)}", vars(script))
+        return definition(script.Mine)
+
+    assert defined(1) == defined(1) != defined(2)
+
+
+def test_a_resumed_mse_keeps_the_notes_of_its_finished_points(tmp_path):
+    first = fl_ris.mse(task=BLOBS, participation=0.5, trials=10, warmup_rounds=1, out=tmp_path)
+    assert "selected devices" in str(first.attrs["notes"])
+    assert fl_ris.resume(tmp_path).attrs["notes"] == first.attrs["notes"]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

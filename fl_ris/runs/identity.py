@@ -75,14 +75,12 @@ def _plain(kind: str, text: str) -> str:
 
 
 def described(difference: str) -> str:
-    kind, _, file = difference.partition(": ")
-    return (
-        "the task's data"
-        if difference == DATA
-        else f"the {kind}'s {'file' if '.' in file else 'class'} {file}"
-        if file
-        else kind
-    )
+    if difference == DATA:
+        return "the task's data"
+    kind, _, source = difference.partition(": ")
+    if not source:  # a setting
+        return kind
+    return f"the {kind}'s {'file' if '.' in source else 'class'} {source}"
 
 
 def identity_of(settings: Settings, with_data: bool, unread: Collection[str] = ()) -> Identity:

@@ -24,11 +24,15 @@ class MseFolder:
     def values(self) -> dict[str, Any]:
         return found_again(read_json(self.plan)["values"], self.path)
 
-    def progress(self) -> tuple[list[dict[str, Any]], dict[str, dict[str, str]]]:
-        """The rows of the placements that are done, and the checksums of each point's contents."""
+    def progress(self) -> tuple[list[dict[str, Any]], dict[str, dict[str, str]], list[str]]:
+        """The rows of the placements that are done, each point's checksums, and the notes."""
         saved = read_json(self.plan) if self.plan.exists() else {"rows": [], "contents": {}}
         rows = [{k: float("nan") if v is None else v for k, v in r.items()} for r in saved["rows"]]
-        return rows, saved["contents"]
+        return rows, saved["contents"], saved.get("notes", [])
 
-    def save(self, values: dict[str, Any], rows: list[Any], contents: dict[str, Any]) -> None:
-        write_json(self.plan, {"values": values, "rows": rows, "contents": contents})
+    def save(
+        self, values: dict[str, Any], rows: list[Any], contents: dict[str, Any], notes: list[str]
+    ) -> None:
+        write_json(
+            self.plan, {"values": values, "rows": rows, "contents": contents, "notes": notes}
+        )

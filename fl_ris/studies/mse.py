@@ -128,7 +128,8 @@ class _Measuring:
             )
             self.remarks |= dict.fromkeys(remarks + aggregator.notes(own.trials))
             found = measure(aggregator, updates, own.trials).row()
-            self.contents.setdefault(str(index), self._contents(settings))
+            if placement == 0:
+                self.contents[str(index)] = self._contents(settings)
             self.rows.append(
                 {"point": index, "placement": placement, **grid.cells(point, settings), **found}
             )
@@ -137,7 +138,8 @@ class _Measuring:
 
     def run_in(self, folder: MseFolder) -> None:
         """Go on from what the folder holds. However it ends, what is finished is kept."""
-        self.rows, self.contents = folder.progress()
+        self.rows, self.contents, notes = folder.progress()
+        self.remarks = dict.fromkeys(notes)
         for index, contents in self.contents.items():
             now = self._contents(self.grid.settings(self.grid.points[int(index)]))
             Identity({}, contents).check_that_it_is_still(Identity({}, now), folder.path)
@@ -146,7 +148,7 @@ class _Measuring:
         def save_now_and_then() -> None:
             nonlocal saved_at
             if time.monotonic() > saved_at + _SAVE_EVERY_S + len(self.rows) / 1000:
-                folder.save(values, self.rows, self.contents)
+                folder.save(values, self.rows, self.contents, list(self.remarks))
                 saved_at = time.monotonic()
 
         try:
@@ -154,7 +156,7 @@ class _Measuring:
         finally:
             if self.rows:
                 with uninterrupted():
-                    folder.save(values, self.rows, self.contents)
+                    folder.save(values, self.rows, self.contents, list(self.remarks))
                     write_atomically(folder.path / "config.toml", to_toml(values))
                     self._write_tables(folder)
 
