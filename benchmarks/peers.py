@@ -1,5 +1,6 @@
 """The same work done without fl-ris's engines. Each peer takes only its data and model from us."""
 
+import copy
 import time
 
 import numpy as np
@@ -13,38 +14,60 @@ BATCH, LEARNING_RATE, WARM_UP = 50, 0.005, 3
 
 
 def _federation(task, accelerator="cpu"):
-    """The model, and each device's examples as ready floats."""
+    """The model, and for each device a function that samples a batch, ready for the model."""
     settings = Settings(task=task, accelerator=accelerator)
     learner = Learner(settings)
-    data = learner.task.deal(settings)
-    shards = (data.train.take(data.shards[k]).to(accelerator) for k in range(settings.devices))
-    return learner.model, [(learner.task.prepare(s.inputs).contiguous(), s.targets) for s in shards]
+    data, prepare = learner.task.deal(settings), learner.task.prepare
+
+    def sampler(shard):
+        stored = data.train.inputs[shard].to(accelerator)
+        targets, augmented = data.train.targets[shard].to(accelerator), data.train.augmented
+        inputs = stored if augmented else prepare(stored)
+
+        def sample():
+            rows = torch.randint(len(inputs), (BATCH,), device=accelerator)
+            return prepare(augmented(inputs[rows])) if augmented else inputs[rows], targets[rows]
+
+        return sample
+
+    return learner.model, [sampler(data.shards[k]) for k in range(settings.devices)]
 
 
-def _gradient(model, inputs, targets):
-    rows = torch.randint(len(inputs), (BATCH,), device=inputs.device)
+def _backward(model, sample):
+    inputs, targets = sample()
     model.zero_grad()
-    functional.cross_entropy(model(inputs[rows]), targets[rows]).backward()
+    functional.cross_entropy(model(inputs), targets).backward()
+
+
+def _gradient(model, sample):
+    _backward(model, sample)
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
-def _round_ms(stamps):
-    return {"ms": 1e3 * (stamps[-1] - stamps[WARM_UP]) / (len(stamps) - 1 - WARM_UP)}
+def _local_steps(model, sample, start, optimizer, steps):
+    model.load_state_dict(start)
+    for _ in range(steps):
+        _backward(model, sample)
+        optimizer.step()
+    return torch.cat([(start[n] - p.detach()).flatten() for n, p in model.named_parameters()])
 
 
-def plain_loop(task, rounds, threads, accelerator="cpu"):
-    """Gradients alone: no channel, no step, no records."""
+def paced_plain_loop(pace, task, threads, local_steps=1, accelerator="cpu"):
+    """The updates alone: no channel, no step of the server's, no records."""
     torch.set_num_threads(threads)
-    model, shards = _federation(task, accelerator)
-    stamps = []
-    for _ in range(rounds):
-        torch.stack([_gradient(model, *shard) for shard in shards]).cpu()
-        stamps.append(time.perf_counter())
-    return _round_ms(stamps)
+    model, samplers = _federation(task, accelerator)
+    start = copy.deepcopy(model.state_dict())
+    local = (start, torch.optim.SGD(model.parameters(), LEARNING_RATE), local_steps)
+    while True:
+        if local_steps == 1:
+            torch.stack([_gradient(model, sample) for sample in samplers]).cpu()
+        else:
+            torch.stack([_local_steps(model, sample, *local) for sample in samplers]).cpu()
+        pace()
 
 
-def flower_simulation(task, rounds, threads):
-    """Flower's own simulation and FedAvg, with a node for each device."""
+def flower_simulation(task, threads, rounds=40):
+    """ms a round of Flower's own simulation and FedAvg, with a node for each device."""
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
     from flwr.clientapp import ClientApp
     from flwr.serverapp import ServerApp
@@ -57,9 +80,9 @@ def flower_simulation(task, rounds, threads):
     def train(message, context):
         import peers
 
-        model, shards = peers.loaded_once(task, threads)
+        model, samplers = peers.loaded_once(task, threads)
         model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-        gradient = peers._gradient(model, *shards[context.node_config["partition-id"]])
+        gradient = peers._gradient(model, samplers[context.node_config["partition-id"]])
         weights = torch.nn.utils.parameters_to_vector(model.parameters())
         torch.nn.utils.vector_to_parameters(weights - LEARNING_RATE * gradient, model.parameters())
         content = {
@@ -82,7 +105,7 @@ def flower_simulation(task, rounds, threads):
         "init_args": {"address": "local", "include_dashboard": False},
     }
     run_simulation(server, client, num_supernodes=20, backend_config=backend)
-    return _round_ms(stamps)
+    return 1e3 * np.diff(stamps[WARM_UP:]).mean()
 
 
 _loaded = {}
@@ -95,7 +118,7 @@ def loaded_once(task, threads):
     return _loaded[task]
 
 
-def pfl_research(task, rounds, threads):
+def paced_pfl_research(pace, task, threads):
     """Federated averaging of one step on each device, with no channel and no evaluation."""
     from pfl.aggregate.simulate import SimulatedBackend
     from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
@@ -107,24 +130,21 @@ def pfl_research(task, rounds, threads):
     from pfl.model.pytorch import PyTorchModel
 
     torch.set_num_threads(threads)
-    model, shards = _federation(task)
+    model, samplers = _federation(task)
     model.loss = lambda inputs, targets: functional.cross_entropy(model(inputs), targets)
     model.metrics = lambda *_: {}
-    stamps = []
 
     def batch(device):
-        inputs, targets = shards[device]
-        rows = torch.randint(len(inputs), (BATCH,))
-        return Dataset((inputs[rows], targets[rows]))
+        return Dataset(samplers[device]())
 
     class Clock(TrainingProcessCallback):
         def after_central_iteration(self, aggregate_metrics, model, *, central_iteration):
-            stamps.append(time.perf_counter())
+            pace()
             return False, Metrics()
 
     devices = FederatedDataset(batch, get_user_sampler("minimize_reuse", list(range(20))))
     FederatedAveraging().run(
-        NNAlgorithmParams(rounds, 10**9, train_cohort_size=20, val_cohort_size=0),
+        NNAlgorithmParams(10**6, 10**9, train_cohort_size=20, val_cohort_size=0),
         SimulatedBackend(devices, devices),
         PyTorchModel(model, torch.optim.SGD, torch.optim.SGD(model.parameters(), lr=1.0)),
         NNTrainHyperParams(None, local_num_epochs=1, local_learning_rate=LEARNING_RATE),
@@ -132,7 +152,6 @@ def pfl_research(task, rounds, threads):
         callbacks=[Clock()],
         send_metrics_to_platform=False,
     )
-    return _round_ms(stamps)
 
 
 def signal_level(trials, threads):
@@ -157,4 +176,4 @@ def signal_level(trials, threads):
             gains = (hops @ (server.conj() * phases)[..., None])[..., 0].real * amplitudes
             received = gains @ signals + rng.standard_normal((chunk, dimension), np.float32)
             total += np.sum((received / denoiser - mean) ** 2)
-    return {"ms": 1e3 * (time.perf_counter() - began) / trials}
+    return 1e3 * (time.perf_counter() - began) / trials

@@ -1,54 +1,90 @@
-"""Single measurements. Each runs in a process of its own: `probes.py NAME JSON RESULT_FILE`."""
+"""Single measurements. Each runs in a process of its own: `probes.py NAME JSON`.
+
+It answers in a line of JSON for each line that it reads.
+"""
 
 import json
+import os
 import resource
 import sys
 import time
-from pathlib import Path
+from contextlib import ExitStack, suppress
 
-BEGAN = time.perf_counter()
-WARM_UP = 3
+TURN_S, WARM_UP = 0.5, 3
 
 
-def rounds(rounds, evaluates=False, **values):
-    """A whole round in the steady state, with its records and checkpoints."""
-    import psutil
+class Pacer:
+    """Called after each round. Answers with a turn's ms a round, and waits for the next turn."""
 
+    def __init__(self):
+        self._rounds, self._began = 0, time.perf_counter()
+
+    def __call__(self):
+        self._rounds += 1
+        if (spent_s := time.perf_counter() - self._began) > TURN_S:
+            answer(1e3 * spent_s / self._rounds)
+            if not sys.stdin.readline():
+                raise KeyboardInterrupt
+            self.__init__()
+
+
+def _train(after_round, **values):
     import fl_ris
     from fl_ris.runs.watcher import Watcher
 
-    stamps, memory = {}, {}
-
     class Clock(Watcher):
         def advanced(self, done, score="", value=None):
-            if done in (1, WARM_UP, rounds // 10, rounds - 1):
-                stamps[done], memory[done] = time.perf_counter(), psutil.Process().memory_info().rss
+            after_round()
 
-    never = {} if evaluates else {"eval_every": rounds}
-    fl_ris.train(**{"engine": "local", **never, **values}, rounds=rounds, watcher=Clock())
-    return {
-        "ms": 1e3 * (stamps[rounds - 1] - stamps[WARM_UP]) / (rounds - 1 - WARM_UP),
-        "first_round_s": stamps[1] - BEGAN,
-        "growth_mb": (memory[rounds - 1] - memory.get(rounds // 10, 0)) / 1e6,
-    }
+    fl_ris.train(**{"engine": "local", "eval_every": values["rounds"], **values}, watcher=Clock())
 
 
-def evaluation(task):
-    """The share of a default run's training time that its evaluations take."""
-    import fl_ris
-    from fl_ris.server import Training
+def paced_rounds(pace, callers_ray=None, **values):
+    """Whole rounds, with their records and checkpoints. A caller's Ray has no short cut."""
+    if callers_ray:
+        import ray
 
-    evaluate, spent = Training.evaluate, []
+        ray.init(address="local", include_dashboard=False, _temp_dir=callers_ray)
+    _train(pace, rounds=10**6, **values)
+
+
+def rounds(cases, engine):
+    """Each case's ms a round, in the steady state."""
+    import numpy as np
+
+    from fl_ris.engines.ray_session import ray_session
+
+    found = []
+    with ExitStack() as stack:
+        if engine == "ray":
+            stack.enter_context(ray_session(None))
+        for values in cases:
+            stamps = []
+            _train(lambda s=stamps: s.append(time.perf_counter()), engine=engine, **values)
+            found.append(1e3 * np.diff(stamps[WARM_UP - 1 : -1]).mean())
+    return found
+
+
+def outside_gradients(**values):
+    """The seconds of a run's second round on `local`, and those that are not the gradients'."""
+    from fl_ris.clients import Trainer
+
+    updates, spent, stamps = Trainer.updates, [], []
 
     def timed(*arguments):
-        began = time.perf_counter()
-        scores = evaluate(*arguments)
+        began, reply = time.perf_counter(), updates(*arguments)
         spent.append(time.perf_counter() - began)
-        return scores
+        return reply
 
-    Training.evaluate = timed
-    result = fl_ris.train(task=task, engine="local", rounds=300 if task == "cifar10" else None)
-    return {"share": sum(spent[1:-1]) / result.summary["timing"]["training_s"]}
+    def after_round():
+        stamps.append(time.perf_counter())
+        if len(stamps) == 2:
+            raise KeyboardInterrupt
+
+    Trainer.updates = timed
+    with suppress(KeyboardInterrupt):
+        _train(after_round, rounds=3, **values)
+    return {"round_s": stamps[1] - stamps[0], "other_s": stamps[1] - stamps[0] - spent[1]}
 
 
 def trials(trials, devices=20, dimension=23_860, **values):
@@ -63,37 +99,23 @@ def trials(trials, devices=20, dimension=23_860, **values):
     aggregator = Aggregator(Settings(**{"scheme": "II", "devices": devices, **values}))
     began = time.perf_counter()
     measure(aggregator, updates, trials)
-    return {"ms": 1e3 * (time.perf_counter() - began) / trials}
-
-
-def solver(repeats):
-    """aligned's exact mode, with the spread of weights that the paper's disk gives."""
-    import numpy as np
-
-    from fl_ris.randomness import complex_normal, stream
-    from fl_ris.schemes.exact_phases import align
-    from fl_ris.system.machine import numeric_libraries_on_one_thread
-
-    rng, spent = stream(0, "benchmark"), 0.0
-    with numeric_libraries_on_one_thread():
-        for _ in range(repeats):
-            cascade = complex_normal(rng, (1, 20, 256)) * complex_normal(rng, (1, 1, 256))
-            cascade, weights = (
-                cascade.astype(complex),
-                rng.random(20) ** 0.55 * rng.uniform(0.5, 1, 20),
-            )
-            began = time.perf_counter()
-            align(cascade, weights / np.linalg.norm(weights))
-            spent += time.perf_counter() - began
-    return {"ms": 1e3 * spent / repeats}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "ms": 1e3 * (time.perf_counter() - began) / trials,
+        "peak_mb": peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024),
+    }
 
 
 if __name__ == "__main__":
-    name, arguments, result_file = sys.argv[1:]
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever else is printed goes to the log
+
+    def answer(value):
+        print(json.dumps(value), file=answers, flush=True)
+
+    name, arguments = sys.argv[1], json.loads(sys.argv[2])
     module, _, function = name.rpartition(".")
-    probe = globals().get(name) or getattr(__import__(module or "peers"), function)
-    result = probe(**json.loads(arguments))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    Path(result_file).write_text(json.dumps(result | {"peak_mb": peak / 1e6}))
+    probe = getattr(__import__(module), function) if module else globals()[name]
+    sys.stdin.readline()
+    with suppress(KeyboardInterrupt):
+        answer(probe(Pacer(), **arguments) if "paced" in name else probe(**arguments))

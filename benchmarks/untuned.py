@@ -1,9 +1,9 @@
-"""Models as users write them, on the default task's images."""
+"""Models as users write them, on the default task's images; and a short CIFAR-10."""
 
 from torch import nn
 from torch.nn import functional
 
-from fl_ris.tasks.images import Mnist5k
+from fl_ris.tasks.images import Cifar10, Mnist5k
 
 
 class ResidualNet(nn.Module):
@@ -65,3 +65,9 @@ class Transformer(Mnist5k):
 class Lstm(Mnist5k):
     def model(self):
         return RowReader()
+
+
+class FewImages(Cifar10):
+    def data(self, data_dir):
+        train, test = super().data(data_dir)
+        return (train[0][:2000].copy(), train[1][:2000]), (test[0][:50].copy(), test[1][:50])
