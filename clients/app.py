@@ -12,6 +12,7 @@ from flwr.clientapp import ClientApp
 from fl_ris.errors import InputError
 from fl_ris.messages import protocol
 from fl_ris.settings import Settings
+from fl_ris.system.machine import return_if_large
 
 from .node_config import NodeConfig
 from .own_client import forward
@@ -55,6 +56,7 @@ def train(message: Message, context: Context) -> Message:
     devices = np.arange(hosted.start, hosted.stop) if chosen is None else np.array(chosen)
     state = trainer.layout.state_of(protocol.unpack(content["arrays"]))
     reply = trainer.updates(state, devices, config[protocol.ROUND], config[protocol.LEARNING_RATE])
+    return_if_large(reply.vectors.nbytes)  # what the passes took, before the reply is copied
     return Message(reply.to_content(), reply_to=message)
 
 

@@ -86,7 +86,8 @@ class OnePass:
             train, batches, generators = self._drawn(batches)
         else:
             train, generators = self._train, self._generators(batches)
-        devices = Devices(batches.counts.tolist(), buffers, generators)
+        own_buffers = {buffer: [row.data for row in rows] for buffer, rows in buffers.items()}
+        devices = Devices(batches.counts.tolist(), own_buffers, generators)
 
         def gradient_at(step: int, weights: Real, out: Real) -> None:
             batch = train.take(batches.rows[:, step, : batches.counts.max()])

@@ -26,7 +26,7 @@ class Devices:
     """Those that share a pass. Their batches follow each other, padded to one width."""
 
     counts: Sequence[int]  # of the examples in each batch
-    buffers: Mapping[Tensor, Tensor]  # for each of the model's, the devices' own: [devices, ...]
+    buffers: Mapping[Tensor, Sequence[Tensor]]  # for each of the model's, the devices' own
     generators: Sequence[torch.Generator]  # for dropout
 
     def __len__(self) -> int:
@@ -75,14 +75,14 @@ class Tape:
     def write_gradients(self, loss: Tensor, out: Tensor) -> None:
         """`loss` is the sum of the devices' losses, and `out` is [devices, D]."""
         taped = [entry[2] for entry in (*self._shared, *self._copies)]
-        found = iter(torch.autograd.grad(loss, taped, materialize_grads=True))
+        found, rows = iter(torch.autograd.grad(loss, taped, materialize_grads=True)), _array(out)
         for layer, inputs, _ in self._shared:
             if isinstance(layer, nn.Linear):
-                self._write_linear(layer, *map(_array, (inputs, next(found), out)))
+                self._write_linear(layer, _array(inputs), _array(next(found)), rows)
             else:
-                self._write_convolution(layer, inputs, next(found), out)
-        for device, place, parameter in self._copies:
-            out[device, place].view(parameter.shape).copy_(next(found))
+                self._write_convolution(layer, inputs, next(found), rows)
+        for device, place, _ in self._copies:
+            _put(rows[device], place, next(found))
 
     def _can_share(self, layer: nn.Module) -> bool:
         if len(self._devices) == 1:  # autograd alone then needs less memory
@@ -157,7 +157,7 @@ class Tape:
         if bias := self._places.get(layer.bias):
             out[:, bias] = delta.sum(1)
 
-    def _write_convolution(self, layer: Any, inputs: Tensor, delta: Tensor, out: Tensor) -> None:
+    def _write_convolution(self, layer: Any, inputs: Tensor, delta: Tensor, out: Any) -> None:
         weight, bias = self._places.get(layer.weight), self._places.get(layer.bias)
         geometry = (layer.stride, layer.padding, layer.dilation, False, [0], layer.groups)
         wanted = (False, True, bias is not None)
@@ -166,9 +166,9 @@ class Tape:
                 d, x, layer.weight, [layer.out_channels], *geometry, wanted
             )
             if weight:
-                row[weight].view_as(of_weight).copy_(of_weight)
+                _put(row, weight, of_weight)
             if bias:
-                row[bias] = of_bias
+                _put(row, bias, of_bias)
 
 
 def _apply(layer: nn.Module, inputs: Tensor) -> Tensor:
@@ -188,6 +188,10 @@ def _apply(layer: nn.Module, inputs: Tensor) -> Tensor:
 def _array(tensor: Tensor) -> Any:
     """On the CPU, NumPy's view of it: NumPy is faster over many small matrices."""
     return tensor.numpy() if tensor.is_cpu else tensor
+
+
+def _put(row: Any, place: slice, gradient: Tensor) -> None:
+    row[place].reshape(gradient.shape)[...] = _array(gradient)
 
 
 def _products(left: Any, right: Any, out: Any) -> None:

@@ -60,5 +60,9 @@ def open_grid(settings: Settings) -> Iterator["DirectGrid"]:
             from fl_ris.engines.ray_grid import ray_grid
 
             grid = stack.enter_context(ray_grid(settings))
-        with as_server_of(grid.run.run_id), numeric_libraries_on_one_thread(), reusing_freed_memory():
+        with (
+            as_server_of(grid.run.run_id),
+            numeric_libraries_on_one_thread(),
+            reusing_freed_memory(),
+        ):
             yield grid

@@ -11,7 +11,7 @@ from fl_ris.engines.grid import FIRST_NODE_ID
 from fl_ris.errors import located
 from fl_ris.messages.protocol import run_config
 from fl_ris.settings import Settings
-from fl_ris.system.machine import default_threads
+from fl_ris.system.machine import default_threads, heed_thread_limit
 from fl_ris.tasks.generators import kept_generators
 
 
@@ -41,7 +41,12 @@ class Host:
         node, replies = message.metadata.dst_node_id, []
         if node in self._running and self._running[node].is_alive():
             return None
-        thread = threading.Thread(target=lambda: replies.append(self._call(message)), daemon=True)
+
+        def call() -> None:
+            heed_thread_limit()
+            replies.append(self._call(message))
+
+        thread = threading.Thread(target=call, daemon=True)
         self._running[node] = thread
         with kept_generators():  # which the client's turn seeds
             thread.start()

@@ -50,9 +50,15 @@ def require_memory(needed_bytes: float, what: str) -> None:
         )
 
 
+def heed_thread_limit() -> None:
+    """On a new thread, torch's libraries take all cores until torch is asked for its limit."""
+    if torch := sys.modules.get("torch"):
+        torch.get_num_threads()
+
+
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="fl-ris")
+    return ThreadPoolExecutor(threads, thread_name_prefix="fl-ris", initializer=heed_thread_limit)
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has the pools, but none of their threads
