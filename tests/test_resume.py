@@ -164,3 +164,15 @@ def test_settings_of_format_1_keep_the_meaning_that_they_had(cli, format_1):
     assert results["optimality_gap"].tolist() == pytest.approx([0.637177, 6.67543], rel=1e-4)
     assert cli("--config", format_1 / "run/config.toml", "--out", format_1 / "again")[0] == 0
     assert distance(format_1 / "again", format_1 / "run") < 1e-4
+
+
+@pytest.mark.usefixtures("unsaved_plots")
+def test_the_folders_of_format_2_open_whole_and_go_on(tmp_path):
+    """Version 0.2.0 wrote them. The run has the state of a codec and of Adam."""
+    study = shutil.copytree(ROOT / "tests/fixtures/format-2", tmp_path / "study")
+    assert RunFolder(study / "run").summary()["format_version"] == 2
+    resumed = fl_ris.resume(study / "run", rounds=6)
+    assert distance(resumed.model, fl_ris.train(resumed.settings).model) < 1e-4
+    assert fl_ris.resume(study / "sweep", seed=[0, 1, 2])["rounds_done"].tolist() == [3, 3, 3]
+    assert fl_ris.load(study / "mse")["scheme"].tolist() == ["I", "II"]
+    assert fl_ris.report(study / "sweep", study / "mse", out=study / "report").exists()
