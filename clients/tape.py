@@ -62,6 +62,8 @@ class Tape:
         if isinstance(layer, Stem):
             joined = devices.each(lambda device, batch: self._stem(device, layer, batch), inputs)
             return joined.contiguous(memory_format=torch.channels_last)
+        if isinstance(layer, nn.GroupNorm):  # with channels last, its variance loses digits
+            inputs = inputs.contiguous()
         if not self._can_share(layer):
             return devices.each(lambda device, batch: self._copy_for(device, layer)(batch), inputs)
         if self._own_weights is None:

@@ -125,7 +125,7 @@ class _Inspector(fx.Interpreter):
                 return layer.p < 1 and (isinstance(layer, nn.Dropout) or value.ndim == 4)
             if isinstance(layer, nn.Softmax | nn.LogSoftmax):
                 return layer.dim is not None and layer.dim % value.ndim != 0
-            return value.ndim > isinstance(layer, nn.Linear)
+            return value.ndim >= (2 if isinstance(layer, nn.Linear) else 1)
         if node.target in (functional.softmax, functional.log_softmax):
             axis = node.kwargs.get("dim")
             return isinstance(axis, int) and axis % value.ndim != 0
@@ -134,20 +134,20 @@ class _Inspector(fx.Interpreter):
         return node.op in ("placeholder", "output") or node.target in (*FUNCTIONS, *METHODS)
 
 
-def tapped(model: nn.Module, probes: Sequence[Tensor]) -> Traced:
+def tapped(model: nn.Module, probes: Sequence[Tensor], with_stem: bool) -> Traced:
     """`probes` are batches of the `PROBE_SIZES`. Raises if the model is not safe."""
     if not is_traceable(model):
         raise ValueError("a trace might not show all that the model does")
     traced = _trace(model)
     for size, probe in zip(PROBE_SIZES, probes, strict=True):
         inspector = _Inspector(traced, size)
-        with torch.no_grad():
-            inspector.run(probe)
+        inspector.run(probe)  # with gradients, without which some layers choose another layout
     used = [id(parameter) for layer in inspector.layers for parameter in layer.parameters()]
     if sorted(used) != sorted(map(id, model.parameters())):
         raise ValueError("a parameter is used twice, or never")
 
-    join_stem(traced)
+    if with_stem:
+        join_stem(traced)
     graph = traced.graph
     with graph.inserting_after(next(iter(graph.nodes))):
         tap = graph.placeholder("tap")

@@ -13,7 +13,7 @@ from fl_ris.settings import Settings, plugins
 from fl_ris.system.machine import default_threads
 from fl_ris.tasks.array_files import read_data
 from fl_ris.tasks.base import examples_for
-from fl_ris.tasks.generators import Generators
+from fl_ris.tasks.generators import Generators, seeded
 from fl_ris.tasks.layout import ModelState
 from fl_ris.tasks.learner import Learner, training_flags
 from fl_ris.tasks.rehearsal import rehearse
@@ -55,15 +55,19 @@ class Trainer:
             training_flags(settings.accelerator),
         ):  # it runs the user's code, which may raise anything
             self.one_pass = OnePass(settings, train, self._threads)
-        self.draws = train.is_random and not self.one_pass  # so that the loop must be seeded
+        # Whether the loop must run, seeded for each device. None until a trial has told.
+        self.draws: bool | None = None
+        if self.one_pass and not self.one_pass.may_draw:
+            self.draws = False
+        elif train.is_random:
+            self.draws = True
 
     def examples(self, devices: range) -> Index:
         return self._shards.sizes[devices.start - self._first : devices.stop - self._first]
 
     def updates(self, state: ModelState, devices: Index, round: int, lr: float) -> Reply:
         batches = draw_batches(self._shards, self._first, devices, round, self._settings)
-        vectors = np.empty((len(devices), self.layout.dimension), np.float32)
-        reply = Reply(devices, vectors, np.empty(len(devices), np.float32), buffers={})
+        reply = self._blank_reply(devices)
         # An overflow is for the server to report, as a divergence.
         with (
             self._busy,
@@ -71,8 +75,10 @@ class Trainer:
             training_flags(self._settings.accelerator),
             np.errstate(all="ignore"),
         ):
+            if self.draws is None:
+                self.draws = self._depends_on_the_seed(state, batches[:1], lr)
             if not self.draws:
-                self.draws = not self._fill_unseeded(reply, state, batches, lr)
+                self.draws = self._fill_unseeded(reply, state, batches, lr)
             if self.draws:
                 reply.buffers.clear()
                 self._loop.fill(reply, state, batches, lr, is_seeded=True)
@@ -81,20 +87,37 @@ class Trainer:
                 reply.losses[:] += self._weight_decay * (state.weights @ state.weights) / 2
         return reply
 
+    def _blank_reply(self, devices: Index) -> Reply:
+        vectors = np.empty((len(devices), self.layout.dimension), np.float32)
+        return Reply(devices, vectors, np.empty(len(devices), np.float32), buffers={})
+
+    def _depends_on_the_seed(self, state: ModelState, batches: Batches, lr: float) -> bool:
+        """This also finds draws that leave no trace, as those within `fork_rng`."""
+        replies = [self._blank_reply(batches.devices) for _ in range(2)]
+        for seed, reply in enumerate(replies):
+            with seeded(seed, "trial"):
+                if self._fill_unseeded(reply, state, batches, lr):
+                    return True
+        return replies[0].vectors.tobytes() != replies[1].vectors.tobytes()
+
     def _fill_unseeded(self, reply: Reply, state: ModelState, batches: Batches, lr: float) -> bool:
-        """The fast ways. Their result is void, and this gives False, if the task has drawn from
-        the global generators."""
-        before = None if self.one_pass and not self.one_pass.may_draw else Generators.now()
+        """The fast ways. Gives whether the task has drawn from the global generators, in which case
+        the result is void."""
         if self.one_pass:
+            before = Generators.now() if self.one_pass.may_draw else None
             try:
                 self.one_pass.fill(reply, state, batches, lr)
+                return before is not None and _has_drawn_since(before)
             except Exception:  # if the task is at fault, the loop will say so
                 self.one_pass = None
-        if not self.one_pass:
-            before = before or Generators.now()
-            reply.buffers.clear()
-            self._loop.fill(reply, state, batches, lr, is_seeded=False)
-        if before and before.have_moved():
-            before.restore()
-            return False
-        return True
+                reply.buffers.clear()
+        before = Generators.now()
+        self._loop.fill(reply, state, batches, lr, is_seeded=False)
+        return _has_drawn_since(before)
+
+
+def _has_drawn_since(before: Generators) -> bool:
+    """If so, the draws are undone."""
+    if has_drawn := before.have_moved():
+        before.restore()
+    return has_drawn

@@ -49,7 +49,7 @@ class Turn:
             self._take_back()
 
     def _take_back(self) -> None:
-        if self._left:
+        if self._left is not None:
             sys.setprofile(None)
             self._lock.acquire()
             left, self._left = self._left, None

@@ -144,7 +144,7 @@ def shrink(message, context):
         metrics = {"a": float(torch.rand(())), "b": np.random.random(), "c": random.random()}
         factor -= sum(metrics.values()) / 100
     if "prints" in way:
-        print(f"out of {partition} in {round}")
+        print(f"out of {partition} in {round}", "and a file's name that is no UTF-8: \udcff")
         print(f"err of {partition} in {round}", file=sys.stderr)
     if "by-partition" in way:
         factor -= 0.2 * partition

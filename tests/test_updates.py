@@ -126,6 +126,12 @@ class DrawsInBackward(nn.Module):
         return x
 
 
+class DrawsWithoutATrace(nn.Module):
+    def forward(self, x):
+        with torch.random.fork_rng():
+            return x + torch.randn_like(x)
+
+
 class Attention(nn.Module):
     def __init__(self):
         super().__init__()
@@ -164,6 +170,7 @@ MODELS = {  # with whether one pass may serve
     "stem with a mean over all steps": (lambda: pooled(nn.BatchNorm2d(4, momentum=None)), True),
     "frozen stem": (lambda: pooled(nn.Conv2d(4, 4, 1).requires_grad_(False)), True),
     "no stem": (lambda: pooled(nn.Tanh(), ceil_mode=True), True),
+    "draws without a trace": (lambda: Net(DrawsWithoutATrace()), False),
     "attention": (lambda: Net(Attention()), False),
     "draws in the backward pass": (lambda: Net(DrawsInBackward()), False),
     "softmax over the batch": (lambda: Net(nn.Softmax(0)), False),
@@ -196,6 +203,26 @@ class RarelyFlipped(Zoo):
 class ShiftedInPlace(Zoo):
     def prepare(self, inputs):
         return inputs.sub_(1)
+
+
+class Series(Zoo):
+    """One channel, transposed, whose pooling has another layout in training than without."""
+
+    def prepare(self, inputs):
+        return inputs.reshape(-1, 72, 1).transpose(1, 2)
+
+    def model(self):
+        layers = (nn.Conv1d(1, 4, 3), nn.MaxPool1d(2), nn.Dropout(0.3))
+        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(140, 3))
+
+
+class Kelvin(Zoo):
+    def prepare(self, inputs):
+        return functional.interpolate(inputs, size=24) + 300
+
+    def model(self):
+        norm = nn.BatchNorm2d(8) if self.name == "batch" else nn.GroupNorm(8, 8)
+        return nn.Sequential(nn.Conv2d(2, 8, 3), norm, nn.Tanh(), nn.MaxPool2d(11), nn.Flatten())
 
 
 class OneLogit(Zoo):
@@ -237,12 +264,12 @@ def looped(settings, round, lr):
     return devices
 
 
-def check_against_loop(settings, is_one_pass):
+def check_against_loop(settings, is_one_pass, tolerance=1e-4):
     trainer, state = Trainer(settings), Learner(settings).state()
     found = trainer.updates(state, np.arange(settings.devices), 3, 0.01)
     assert bool(trainer.one_pass and not trainer.draws) == is_one_pass
     for device, (update, loss, buffers) in enumerate(looped(settings, 3, 0.01)):
-        assert np.linalg.norm(found.vectors[device] - update) <= 1e-4 * np.linalg.norm(update)
+        assert np.linalg.norm(found.vectors[device] - update) <= tolerance * np.linalg.norm(update)
         assert found.losses[device] == pytest.approx(loss, rel=1e-5)
         for name, values in buffers.items():
             np.testing.assert_allclose(found.buffers[name][device], values, atol=1e-5)
@@ -280,6 +307,7 @@ def test_augmented_batches_are_those_of_the_loop(options, local_steps, is_one_pa
     [
         ("BatchCentredInputs", True),
         ("MeanLoss", True),
+        ("Series", True),
         ("RarelyFlipped", False),
         ("Clipped", False),
     ],
@@ -288,6 +316,12 @@ def test_a_tasks_own_methods_see_one_devices_batch(task, is_one_pass):
     values = {"devices": 6, "split": "dirichlet", "batch_size": 18}  # unequal batches
     settings = fl_ris.Settings(task=f"test_updates:{task}(name=residual)", **values)
     check_against_loop(settings, is_one_pass)
+
+
+@pytest.mark.parametrize("norm", ["batch", "group"])
+def test_inputs_far_from_zero_lose_no_more_digits_than_in_the_loop(norm):
+    settings = fl_ris.Settings(task=f"test_updates:Kelvin(name={norm})", **UNEQUAL_BATCHES)
+    check_against_loop(settings, True, tolerance=1e-3)  # the loop itself is good to 2e-4
 
 
 @pytest.mark.parametrize("task", ["mnist-5k", "localization"])

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tempfile
+from typing import Any
 
 Printed = tuple[str, str]  # on standard output, and on standard error
 _RAYS_MARKS = re.compile(r":(?:task_name|actor_name|job_id):.*\n")  # meant for its log monitor
@@ -16,6 +17,8 @@ class Capture:
         self._files = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115
         for descriptor, file in enumerate(self._files, 1):
             os.dup2(file.fileno(), descriptor)
+        stdout: Any = sys.stdout
+        stdout.reconfigure(encoding="utf-8", errors="replace")  # so that no print can fail a client
 
     def take(self) -> Printed:
         """What is new since the last call."""

@@ -107,7 +107,7 @@ class _Driver:
                 stderr=file,
                 start_new_session=True,  # Ctrl-C is the caller's to handle
             )
-        self._is_starting = True
+        self._is_starting, self._is_waiting = True, False
         self._ask("connect", options, spare_actors, Caller.of(address))
 
     def wait_for_ray(self) -> None:

@@ -96,9 +96,12 @@ def share_out(
 
     if count == 1:
         return work_on()
-    helpers = [_pool(threads).submit(work_on) for _ in range(count - joins_in)]
+    helpers = [_pool(threads).submit(work_on) for _ in range(count - 1 if joins_in else count)]
     try:
-        work_on() if joins_in else wait(helpers)
+        if joins_in:
+            work_on()
+        else:
+            wait(helpers)
     finally:
         deque(waiting, maxlen=0)
         errors = [helper.exception() for helper in helpers if not helper.cancel()]
