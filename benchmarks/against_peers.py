@@ -1,10 +1,11 @@
 """Whole rounds of fl-ris beside the same work done without it."""
 
+import json
 import subprocess
 import sys
 import sysconfig
 
-from harness import HERE, THREADS, in_turns, probe, table
+from harness import HERE, THREADS, command_s, in_turns, probe, scratch, table
 
 from fl_ris.engines.privacy import ray_environment
 from fl_ris.engines.processes import janitor
@@ -86,11 +87,15 @@ def peers():
             probe("peers.flower_simulation", environment=private, task="mnist", threads=threads)
             for threads in THREADS
         )
+    with scratch() as out:
+        command_s("--task", "mnist", "--engine", "flower", "--rounds", 2, "--out", out)
+        deployed_ms = json.loads((out / "summary.json").read_text())["timing"]["round_ms"]
     with table("MNIST", "ms a round", "`local` is faster by", "`ray` is faster by") as row:
         for name, value in {
             "fl-ris, `local`": ms["local"].median(),
             "fl-ris, `ray`": ms["ray"].median(),
             "fl-ris, `ray` by actor calls, as on a cluster": ms["calls"].median(),
+            "fl-ris, `flower`: real SuperNodes": deployed_ms,
             "pfl-research, no channel": _best(ms, pfl).median(),
             "Flower's simulation, no channel": flower_ms,
         }.items():
