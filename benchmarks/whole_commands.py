@@ -33,7 +33,7 @@ def start():
 
 def sweep():
     grid = ["sweep", "--task", "mnist", "--scheme", "I,II", "--power-dbm", "0,15"]
-    grid += ["--seed", "0,1,2,3,4,5", "--rounds", 1200]
+    grid += ["--seed", "0,1,2,3,4,5", "--rounds", 1500]
     with scratch() as folder, table("24 MNIST runs", "s", "over the sweep on Ray") as row:
         parallel = command_s(*grid, "--out", folder / "a")
         serial = command_s(*grid, "--engine", "local", "--out", folder / "b", one_core=True)

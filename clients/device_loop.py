@@ -36,9 +36,8 @@ class DeviceLoop:
         idle, lock, changes = list(self._learners), threading.Lock(), dict[int, Arrays]()
 
         def run(row: int) -> None:
-            work = partial(
-                self._train_device, learner := idle.pop(), reply, row, state, batches, lr
-            )
+            learner = idle.pop()
+            work = partial(self._train_device, learner, reply, row, state, batches, lr)
             if is_seeded:
                 turn = Turn(lock)
                 with turn.taken(self._settings.seed, batches.round, int(batches.devices[row])):

@@ -1,9 +1,7 @@
 """Many devices' gradients from one forward and one backward pass in each local step."""
 
 import math
-import threading
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,16 +9,16 @@ from torch import Tensor
 
 from fl_ris.arrays import Index, Real
 from fl_ris.messages.protocol import Reply
-from fl_ris.randomness import torch_seed
 from fl_ris.settings import Settings
 from fl_ris.system.machine import share_out
 from fl_ris.tasks.base import Task, is_per_example
 from fl_ris.tasks.examples import Examples
-from fl_ris.tasks.generators import kept_generators, reseed, seeded
+from fl_ris.tasks.generators import seeded
 from fl_ris.tasks.layout import ModelState
 from fl_ris.tasks.learner import Learner
 
 from .batches import Batches
+from .drawing import drawn_ahead, fresh_generators
 from .local_steps import take_local_steps
 from .tape import Devices, Tape
 from .tracing import PROBE_SIZES, tapped
@@ -53,7 +51,6 @@ class OnePass:
         draws_in_turns = self._traced.has_dropout and settings.local_steps > 1
         if train.is_random and (self.may_draw or draws_in_turns):
             raise ValueError("the batches cannot be drawn ahead of all else")
-        self._drawing = threading.Lock()
         self._input_shape = probes[0].shape[1:]
         model.requires_grad_(False)
         if may_rearrange:
@@ -75,6 +72,8 @@ class OnePass:
         """They do not depend on the threads, so neither does any bit of the result."""
         devices, _, width = batches.rows.shape
         floats = devices * width * self._traced.floats_per_example
+        if self._settings.local_steps > 1:  # each device then has weights of its own
+            floats += devices * self._learner.layout.dimension
         size = floats / _FLOATS_PER_CHUNK[self._settings.accelerator]
         # An even number keeps two cores busy, unless there is too little to divide.
         count = min(2 * math.ceil(size / 2), devices) if size > 1 / 2 else 1
@@ -87,10 +86,11 @@ class OnePass:
             buffer: torch.from_numpy(reply.buffers[name]).to(accelerator)
             for name, buffer in self._buffers.items()
         }
-        if self._train.is_random:
-            train, batches, generators = self._drawn(batches)
-        else:
-            train, generators = self._train, self._generators(batches)
+        train, generators = self._train, list[torch.Generator]()
+        if train.is_random:
+            train, batches, generators = drawn_ahead(train, batches, settings.seed)
+        elif self._traced.has_dropout:
+            generators = fresh_generators(batches, settings.seed)
         own_buffers = {buffer: [row.data for row in rows] for buffer, rows in buffers.items()}
         devices = Devices(batches.counts.tolist(), own_buffers, generators)
 
@@ -106,7 +106,8 @@ class OnePass:
             if losses.is_cpu:
                 tape.write_gradients(losses.sum(), target)
             else:
-                tape.write_gradients(losses.sum(), on_gpu := losses.new_empty(out.shape).float())
+                on_gpu = torch.empty_like(target, device=losses.device)
+                tape.write_gradients(losses.sum(), on_gpu)
                 target.copy_(on_gpu)
 
         decay = self._learner.task.weight_decay
@@ -114,30 +115,6 @@ class OnePass:
         if accelerator != "cpu":
             for name, buffer in self._buffers.items():
                 reply.buffers[name][:] = buffers[buffer].numpy(force=True)
-
-    def _generators(self, batches: Batches) -> list[torch.Generator]:
-        """Seeded as the loop seeds the global one."""
-        devices = batches.devices.tolist() if self._traced.has_dropout else []
-        seeds = (torch_seed(self._settings.seed, "dropout", batches.round, k) for k in devices)
-        return [torch.Generator().manual_seed(seed) for seed in seeds]
-
-    def _drawn(self, batches: Batches) -> tuple[Examples, Batches, list[torch.Generator]]:
-        """Random examples as the loop would draw them, the batches as rows of those, and the
-        generators as that leaves them."""
-        drawn, generators, rows, first = [], [], np.zeros_like(batches.rows), 0
-        with self._drawing, kept_generators():
-            for row, device in enumerate(batches.devices.tolist()):
-                reseed(self._settings.seed, "dropout", batches.round, device)
-                for step, chosen in enumerate(batches.rows[row, :, : batches.counts[row]]):
-                    drawn.append(self._train.take(chosen))
-                    rows[row, step] = first + np.arange(rows.shape[2]).clip(max=len(chosen) - 1)
-                    first += len(chosen)
-                generators.append(torch.default_generator.clone_state())
-        inputs, targets = (
-            torch.cat([d.inputs for d in drawn]),
-            torch.cat([d.targets for d in drawn]),
-        )
-        return Examples(inputs, targets), replace(batches, rows=rows), generators
 
     def _prepared(self, inputs: Tensor, devices: Devices) -> Tensor:
         prepare, count = self._learner.task.prepare, len(inputs)

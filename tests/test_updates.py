@@ -286,6 +286,14 @@ def test_updates_equal_a_per_device_loop(name, local_steps):
     check_against_loop(settings, MODELS[name][1])
 
 
+@pytest.mark.parametrize("name", ["residual", "linear on sequences", "batch norm"])
+@pytest.mark.parametrize("batch_size", [1, 18])
+def test_the_products_are_also_right_in_torch_as_on_a_gpu(name, batch_size, monkeypatch):
+    monkeypatch.setattr("fl_ris.clients.tape._array", lambda tensor: tensor)
+    values = UNEQUAL_BATCHES | {"batch_size": batch_size, "local_steps": 2}
+    check_against_loop(fl_ris.Settings(task=f"test_updates:Zoo(name={name})", **values), True)
+
+
 @pytest.mark.parametrize("name", ["residual", "stem", "functional"])
 def test_a_device_alone_in_its_pass_gets_the_same_update(name):
     settings = fl_ris.Settings(task=f"test_updates:Zoo(name={name})", devices=1, local_steps=2)
