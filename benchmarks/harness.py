@@ -59,7 +59,7 @@ def in_turns(rivals, turns):
 def _command(arguments, checkout):
     variables = os.environ | {"PYTHONPATH": str(checkout)}
     command = [sys.executable, checkout / "run_sim.py", *map(str, arguments)]
-    return {"args": command, "env": variables, "stdout": subprocess.DEVNULL}
+    return {"args": command, "env": variables, "cwd": checkout, "stdout": subprocess.DEVNULL}
 
 
 def command_s(*arguments, one_core=False, checkout=HERE.parent):
