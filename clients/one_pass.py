@@ -24,7 +24,6 @@ from .tape import Devices, Tape
 from .tracing import PROBE_SIZES, tapped
 
 _FLOATS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}  # of all layers' outputs; the CPU's was tuned
-_MOST_MEAN_OVER_DEVIATION = 10
 
 
 class OnePass:
@@ -44,8 +43,7 @@ class OnePass:
         with seeded(settings.seed, "trace"):
             samples = (np.linspace(0, len(train) - 1, size, dtype=int) for size in PROBE_SIZES)
             probes = [task.prepare(train.take(rows).inputs) for rows in samples]
-            may_rearrange = _is_well_scaled(probes[-1])
-            self._traced = tapped(model, probes, with_stem=may_rearrange)
+            self._traced = tapped(model, probes)
         if self._traced.has_dropout and settings.accelerator != "cpu":
             raise ValueError("on a GPU, dropout draws in a kernel of its own")
         draws_in_turns = self._traced.has_dropout and settings.local_steps > 1
@@ -53,7 +51,7 @@ class OnePass:
             raise ValueError("the batches cannot be drawn ahead of all else")
         self._input_shape = probes[0].shape[1:]
         model.requires_grad_(False)
-        if may_rearrange:
+        if self._traced.may_rearrange:
             model.to(memory_format=torch.channels_last)  # pools faster
         self._places = {p: places[name] for name, p in model.named_parameters() if name in places}
         self._buffers = {name: b for name, b in model.named_buffers() if b in self._traced.buffers}
@@ -139,16 +137,6 @@ class OnePass:
             return losses.view(-1, width).mean(dim=1)
         shares = (np.arange(width) < counts[:, None]) / counts[:, None]  # none for padding
         return (losses.view(shares.shape) * torch.from_numpy(shares).to(losses)).sum(dim=1)
-
-
-def _is_well_scaled(inputs: Tensor) -> bool:
-    """In the faster layouts BatchNorm adds up less exactly, which shows on images whose mean is far
-    above their deviation, such as temperatures in kelvin."""
-    if inputs.ndim != 4:
-        return True
-    deviation, mean = torch.std_mean(inputs.double(), dim=(2, 3), correction=0)
-    is_offset = mean.abs() > _MOST_MEAN_OVER_DEVIATION * deviation  # [images, channels]
-    return bool((is_offset.sum(dim=0) < len(inputs) / 2).all())
 
 
 def _is_ours(method: Callable[..., Tensor]) -> bool:

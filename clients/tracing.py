@@ -19,6 +19,7 @@ from .stem import Stem, join_stem
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.iadd)
 PROBE_SIZES = (7, 11)  # two, so that no size written in the model passes for the batch's
+_MOST_MEAN_OVER_DEVIATION = 10
 
 # (layer, inputs, the order in memory that the model itself would give the inputs' axes)
 Tap = Callable[[nn.Module, Tensor, Sequence[int]], Tensor]
@@ -28,6 +29,7 @@ Tap = Callable[[nn.Module, Tensor, Sequence[int]], Tensor]
 class Traced:
     forward: Callable[[Tensor, Tap], Tensor]  # it leaves each tapped layer to the tap
     floats_per_example: int  # in all layers' outputs
+    may_rearrange: bool  # whether its images may take a faster layout in memory
     has_dropout: bool
     buffers: set[Tensor]  # those of the tapped layers
 
@@ -93,6 +95,7 @@ class _Inspector(fx.Interpreter):
         self.extra_traceback = False
         self.examples, self.floats_per_example, self.writes_in_place = examples, 0, False
         self.layers: list[nn.Module] = []
+        self.images: Tensor | None = None  # as the first Conv2d gets them
 
     def run_node(self, node: fx.Node) -> Any:
         versions = {n: v._version for n, v in self.env.items() if isinstance(v, Tensor)}
@@ -103,8 +106,10 @@ class _Inspector(fx.Interpreter):
                 raise ValueError(f"{node.target} overwrites a value that is used again")
         if node.op == "call_module":
             self.layers.append(self.submodules[str(node.target)])
-            strides = self.env[node.all_input_nodes[0]].stride()
-            node.meta["axes"] = tuple(sorted(range(len(strides)), key=lambda a: -strides[a]))
+            inputs = self.env[node.all_input_nodes[0]]
+            node.meta["axes"] = tuple(sorted(range(inputs.ndim), key=lambda a: -inputs.stride(a)))
+            if self.images is None and isinstance(self.layers[-1], nn.Conv2d):
+                self.images = inputs.detach().clone()
         if not isinstance(value, Tensor):  # a size, which may serve only to reshape
             safe = all(u.target in ("view", "reshape", operator.getitem) for u in node.users)
             safe &= node.op != "output"
@@ -134,7 +139,15 @@ class _Inspector(fx.Interpreter):
         return node.op in ("placeholder", "output") or node.target in (*FUNCTIONS, *METHODS)
 
 
-def tapped(model: nn.Module, probes: Sequence[Tensor], with_stem: bool) -> Traced:
+def _is_well_scaled(images: Tensor) -> bool:
+    """In the faster layouts BatchNorm adds up less exactly, which shows on images whose mean is far
+    above their deviation, such as temperatures in kelvin."""
+    deviation, mean = torch.std_mean(images.double(), dim=(2, 3), correction=0)
+    is_offset = mean.abs() > _MOST_MEAN_OVER_DEVIATION * deviation  # [images, channels]
+    return bool((is_offset.sum(dim=0) < len(images) / 2).all())
+
+
+def tapped(model: nn.Module, probes: Sequence[Tensor]) -> Traced:
     """`probes` are batches of the `PROBE_SIZES`. Raises if the model is not safe."""
     if not is_traceable(model):
         raise ValueError("a trace might not show all that the model does")
@@ -146,7 +159,8 @@ def tapped(model: nn.Module, probes: Sequence[Tensor], with_stem: bool) -> Trace
     if sorted(used) != sorted(map(id, model.parameters())):
         raise ValueError("a parameter is used twice, or never")
 
-    if with_stem:
+    may_rearrange = inspector.images is None or _is_well_scaled(inspector.images)
+    if may_rearrange:
         join_stem(traced)
     graph = traced.graph
     with graph.inserting_after(next(iter(graph.nodes))):
@@ -168,6 +182,7 @@ def tapped(model: nn.Module, probes: Sequence[Tensor], with_stem: bool) -> Trace
     return Traced(
         forward=traced.forward,
         floats_per_example=inspector.floats_per_example,
+        may_rearrange=may_rearrange,
         has_dropout=any(layer.training and layer.p for layer in dropouts),
         buffers={buffer for layer in inspector.layers for buffer in layer.buffers()},
     )

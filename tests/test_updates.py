@@ -218,11 +218,14 @@ class Series(Zoo):
 
 class Kelvin(Zoo):
     def prepare(self, inputs):
-        return functional.interpolate(inputs, size=24) + 300
+        images = functional.interpolate(inputs, size=24) + 300
+        return images.flatten(1) if self.name == "rows" else images
 
     def model(self):
-        norm = nn.BatchNorm2d(8) if self.name == "batch" else nn.GroupNorm(8, 8)
-        return nn.Sequential(nn.Conv2d(2, 8, 3), norm, nn.Tanh(), nn.MaxPool2d(11), nn.Flatten())
+        first = nn.Unflatten(1, (2, 24, 24)) if self.name == "rows" else nn.Identity()
+        norm = nn.GroupNorm(8, 8) if self.name == "group" else nn.BatchNorm2d(8)
+        layers = (nn.Conv2d(2, 8, 3), norm, nn.Tanh(), nn.MaxPool2d(11), nn.Flatten())
+        return nn.Sequential(first, *layers)
 
 
 class OneLogit(Zoo):
@@ -326,7 +329,7 @@ def test_a_tasks_own_methods_see_one_devices_batch(task, is_one_pass):
     check_against_loop(settings, is_one_pass)
 
 
-@pytest.mark.parametrize("norm", ["batch", "group"])
+@pytest.mark.parametrize("norm", ["batch", "group", "rows"])
 def test_inputs_far_from_zero_lose_no_more_digits_than_in_the_loop(norm):
     settings = fl_ris.Settings(task=f"test_updates:Kelvin(name={norm})", **UNEQUAL_BATCHES)
     check_against_loop(settings, True, tolerance=1e-3)  # the loop itself is good to 2e-4
