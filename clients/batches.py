@@ -35,10 +35,8 @@ def draw_batches(
     sizes, starts = shards.sizes[shard, None, None], shards.starts[shard, None, None]
     counts = np.minimum(sizes, settings.batch_size)
     steps, width = settings.local_steps, int(counts.max())
-    is_sampled, picks = (
-        sizes > settings.batch_size,
-        np.zeros((len(devices), steps, width), np.int64),
-    )
+    is_sampled = sizes > settings.batch_size
+    picks = np.zeros((len(devices), steps, width), np.int64)
     if is_sampled.any():
         span = range(int(devices[0]), int(devices[-1]) + 1)
         table = uniform_rows(settings.seed, "batches", round, span, steps * width)

@@ -21,7 +21,7 @@ def take_local_steps(
     """
     mu, momentum = settings.proximal_mu, settings.local_momentum
     fall = gradient_at(0, start, update)
-    velocity = update + decay * start if momentum and settings.local_steps > 1 else None
+    velocity = update + decay * start if momentum else 0.0
     if fall is not None:
         update += fall / lr
     for step in range(1, settings.local_steps):
@@ -29,12 +29,11 @@ def take_local_steps(
         weights += start
         direction = np.empty_like(update)
         fall = gradient_at(step, weights, direction)
-        if velocity is not None:
+        if momentum:
             direction += momentum * velocity
         if mu or decay:
             direction += mu * (weights - start) + decay * weights
         update += direction
-        if velocity is not None:
-            velocity = direction
+        velocity = direction
         if fall is not None:
             update += fall / lr

@@ -3,10 +3,10 @@
 With their few channels, they take a half to a third of the time in oneDNN's own memory layout.
 """
 
-from collections.abc import Iterator
-
 import torch
 from torch import fx, nn
+
+HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class Stem(nn.Sequential):
@@ -15,37 +15,41 @@ class Stem(nn.Sequential):
 
 def join_stem(traced: fx.GraphModule) -> None:
     """If the graph begins with such layers, put one `Stem` in their place."""
-    nodes = []
-    for node, layer in _leading_layers(traced):
-        nodes.append((node, layer))
-        if isinstance(layer, nn.MaxPool2d):
-            break
-    else:
+    layers = _up_to_the_first_pooling(traced)
+    nodes = list(layers)
+    if not nodes or not isinstance(layers[nodes[0]], nn.Conv2d):
         return
-    if not isinstance(nodes[0][1], nn.Conv2d):
-        return
-    traced.add_module("stem", Stem(*(layer for _, layer in nodes)))
-    last = nodes[-1][0]
-    last.target, last.args = "stem", nodes[0][0].args
-    for node, _ in reversed(nodes[:-1]):
+    traced.add_module("stem", Stem(*layers.values()))
+    nodes[-1].target, nodes[-1].args = "stem", nodes[0].args
+    for node in reversed(nodes[:-1]):
         traced.graph.erase_node(node)
 
 
-def _leading_layers(traced: fx.GraphModule) -> Iterator[tuple[fx.Node, nn.Module]]:
-    """Those that only feed the next one, and that oneDNN has."""
-    node = next(iter(traced.graph.nodes))
-    while len(node.users) == 1 and (node := next(iter(node.users))).op == "call_module":
-        if not _onednn_has(layer := traced.get_submodule(str(node.target))):
-            return
-        yield node, layer
+def pads_with_a_number_of_zeros(layer: nn.Conv1d | nn.Conv2d) -> bool:
+    """Which is all that torch's own kernels do. Any other padding is a step before them."""
+    return layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+
+
+def _up_to_the_first_pooling(traced: fx.GraphModule) -> dict[fx.Node, nn.Module]:
+    """Empty, unless each of those layers feeds only the next one, and oneDNN has them all."""
+    node, layers = next(iter(traced.graph.nodes)), dict[fx.Node, nn.Module]()
+    while len(node.users) == 1:
+        (node,) = node.users
+        if node.op != "call_module":
+            break
+        layers[node] = traced.get_submodule(str(node.target))
+        if not _onednn_has(layers[node]):
+            break
+        if isinstance(layers[node], nn.MaxPool2d):
+            return layers
+    return {}
 
 
 def _onednn_has(layer: nn.Module) -> bool:
-    if not torch.backends.mkldnn.is_available():
+    if not HAS_ONEDNN:
         return False
     if isinstance(layer, nn.Conv2d):
-        is_plain = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-        return is_plain and layer.groups == 1 and layer.weight.is_cpu
+        return pads_with_a_number_of_zeros(layer) and layer.groups == 1 and layer.weight.is_cpu
     if isinstance(layer, nn.BatchNorm2d):
         return layer.affine and layer.track_running_stats and layer.training
     if isinstance(layer, nn.MaxPool2d):

@@ -15,9 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from .purity import DROPOUTS
-from .stem import Stem
+from .stem import HAS_ONEDNN, Stem, pads_with_a_number_of_zeros
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _LEAST_PRODUCTS_FOR_ONEDNN = 4_000_000
 
 
@@ -90,8 +89,7 @@ class Tape:
         if len(self._devices) == 1:  # autograd alone then needs less memory
             return False
         if isinstance(layer, nn.Conv1d | nn.Conv2d):
-            is_plain = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-            return is_plain and self._own_weights is None
+            return pads_with_a_number_of_zeros(layer) and self._own_weights is None
         return isinstance(layer, nn.Linear)
 
     def _of_each_device(self, parameter: Tensor) -> Tensor:
@@ -176,7 +174,7 @@ class Tape:
 def _apply(layer: nn.Module, inputs: Tensor) -> Tensor:
     if isinstance(layer, nn.Linear) and inputs.ndim == 2 and layer.bias is not None:
         is_large = inputs.numel() * layer.out_features >= _LEAST_PRODUCTS_FOR_ONEDNN
-        if is_large and inputs.is_cpu and _HAS_ONEDNN and not inputs.requires_grad:
+        if is_large and inputs.is_cpu and HAS_ONEDNN and not inputs.requires_grad:
             # On AMD cores it takes half of MKL's time. A first layer needs no backward pass.
             return torch.ops.mkldnn._linear_pointwise(
                 inputs, layer.weight, layer.bias, "none", [], ""

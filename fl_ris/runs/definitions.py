@@ -70,8 +70,9 @@ def _of_a_librarys_value(thing: Any) -> list[Any]:
     if torch and isinstance(thing, torch.nn.Module):
         return [repr(thing), thing.state_dict()]
     if torch and isinstance(thing, torch.Tensor):
-        dense = thing.detach().to_dense().resolve_conj().flatten().contiguous()
-        return [thing.shape, str(thing.dtype), dense.view(torch.uint8).numpy(force=True)]
+        from fl_ris.tasks.tensors import bytes_of
+
+        return [thing.shape, str(thing.dtype), bytes_of(thing)]
     if hasattr(thing, "tobytes") and not isinstance(thing, type):
         return [getattr(thing, "shape", None), hashlib.sha256(thing.tobytes()).hexdigest()]
     if isinstance(thing, partial):

@@ -20,6 +20,7 @@ from fl_ris.tasks.datasets import read_examples, with_class_labels
 from fl_ris.tasks.examples import Examples, Federation
 from fl_ris.tasks.generators import seeded
 from fl_ris.tasks.splits import split
+from fl_ris.tasks.tensors import bytes_of
 
 Method = TypeVar("Method", bound=Callable[..., Tensor])
 
@@ -172,7 +173,7 @@ def data_checksum(task: Task, settings: Settings) -> str | None:
 def _checksum(*sets: Examples) -> str:
     checksum = hashlib.sha256()
     for tensor in (tensor for examples in sets for tensor in (examples.inputs, examples.targets)):
-        checksum.update(tensor.contiguous().flatten().view(torch.uint8).numpy(force=True).data)
+        checksum.update(bytes_of(tensor).data)
     return checksum.hexdigest()
 
 

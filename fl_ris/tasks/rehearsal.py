@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -15,6 +14,7 @@ from fl_ris.tasks.examples import Examples, Shards
 from fl_ris.tasks.generators import seeded
 from fl_ris.tasks.layout import ModelState
 from fl_ris.tasks.learner import Learner
+from fl_ris.tasks.tensors import bytes_of
 
 _REPEAT_TOLERANCE = 1e-4  # some GPU kernels add in an order that varies
 
@@ -143,11 +143,6 @@ def _unsaved_values(model: nn.Module) -> Iterator[tuple[str, Any]]:
         unsaved = {key: layer._buffers[key] for key in layer._non_persistent_buffers_set}
         for key, value in (vars(layer) | unsaved).items():
             if isinstance(value, Tensor) and not value.is_sparse:
-                yield f"{prefix}.{key}".lstrip("."), _as_bytes(value)
+                yield f"{prefix}.{key}".lstrip("."), bytes_of(value).tobytes()
             elif isinstance(value, int | float):
                 yield f"{prefix}.{key}".lstrip("."), repr(value)
-
-
-def _as_bytes(tensor: Tensor) -> bytes:
-    flat = tensor.detach().resolve_conj().flatten().contiguous()
-    return flat.view(torch.uint8).numpy(force=True).tobytes()
